@@ -19,7 +19,8 @@ export const USAGE = `Usage: npm run bench -- [flags]
   --llama-cpp DIR  A folder with your own llama-bench and llama-batched-bench, or llama-server
   --cache DIR      Where the peers and the model are kept (default: $XDG_CACHE_HOME/espalier/peers)
   --limits         Check memory and scaling instead. Takes --only, --threads, --json and --ckpt MODEL.
-                   qlora-8b runs only if --only names it. --quick scales down it, lora and large-data
+                   ranks and qlora-8b run only if --only names them. --quick scales down qlora-8b, lora
+                   and large-data
   --serving        Compare \`espalier serve\` with llama.cpp's server instead. Takes --quick, --runs,
                    --threads, --llama-cpp, --cache and --json
   --experts        Time mixtures of 8, 32 and 128 experts instead. Takes --peers, --quick, --runs,

@@ -1,6 +1,14 @@
 import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type CudaPlan, cmakeVariables, jobCount, planCuda, switchOf } from "./plan.js";
+import {
+  type CudaPlan,
+  cmakeVariables,
+  jobCount,
+  type MpiPlan,
+  planCuda,
+  planMpi,
+  switchOf,
+} from "./plan.js";
 import type { Environment } from "./toolkit.js";
 
 /** What a build works with. */
@@ -10,25 +18,41 @@ export interface BuildTools {
   say(text: string): void;
 }
 
-/** Builds the engine in `folder`, with the CUDA device if it can. Throws if it leaves less than was asked. */
+/** Builds the engine in `folder`, with CUDA and MPI if it can. Throws if it leaves less than was asked for. */
 export function buildEngine(folder: string, env: Environment, { cmakeJs, say }: BuildTools): void {
   // The first `npx espalier` in a clone installs it again, without the variables that the build was given.
   if (env.npm_command === "exec" && existsSync(join(folder, "cuda.json"))) return;
   const jobs = String(jobCount(env));
+  const mpi = planMpi(env);
+  const compile = (variables: Record<string, string>): boolean => {
+    const settings = Object.entries(variables).map(([name, value]) => `--CD${name}=${value}`);
+    if (!cmakeJs(["configure", "--out", folder, ...settings])) return false;
+    return cmakeJs(["build", "--out", folder, "--parallel", jobs]);
+  };
+  // It comes last, so that a broken MPI costs nothing else.
+  const addMpi = (): MpiPlan => {
+    if ("skipped" in mpi || compile({ ESPALIER_MPI: "ON", MPI_CXX_COMPILER: mpi.compiler })) return mpi;
+    const skipped = `Compiling it with ${mpi.compiler} failed.`;
+    if (switchOf(env, "ESPALIER_MPI")) throw new Error(`The MPI module was not built. ${skipped}`);
+    say(`The MPI module was not built. ${skipped} ESPALIER_MPI=1 makes that an error.`);
+    return { skipped };
+  };
   const attempt = (plan: CudaPlan): boolean => {
     say(describe(plan));
     // CMake's cache would keep an earlier nvcc and cuBLAS. The objects stay, so little is compiled again.
-    for (const stale of ["CMakeCache.txt", "cuda.json", "Release/espalier-cuda.node"]) {
+    for (const stale of [
+      "CMakeCache.txt",
+      "cuda.json",
+      "Release/espalier-cuda.node",
+      "Release/espalier-mpi.node",
+    ]) {
       rmSync(join(folder, stale), { force: true });
     }
-    const variables = Object.entries(cmakeVariables(plan, env)).map(
-      ([name, value]) => `--CD${name}=${value}`,
-    );
-    if (!cmakeJs(["configure", "--out", folder, ...variables])) return false;
-    if (!cmakeJs(["build", "--out", folder, "--parallel", jobs])) return false;
+    if (!compile(cmakeVariables(plan, env))) return false;
+    const record = { ...plan, summary: describe(plan), mpi: addMpi() };
     // npm hides what an install script prints, so `espalier check` reads it from here.
     mkdirSync(folder, { recursive: true });
-    writeFileSync(join(folder, "cuda.json"), `${JSON.stringify({ ...plan, summary: describe(plan) })}\n`);
+    writeFileSync(join(folder, "cuda.json"), `${JSON.stringify(record)}\n`);
     return true;
   };
 

@@ -3,6 +3,7 @@ import {
   type Environment,
   findCublas,
   findNvcc,
+  findProgram,
   nvccVersion,
   presentArchitectures,
   supportedArchitectures,
@@ -47,6 +48,20 @@ export function planCuda(env: Environment): CudaPlan {
   return { nvcc, version, architectures: architecturesFor(nvcc, env), cublasRoot };
 }
 
+/** MPI's compiler, or a sentence that says why the module is left out. */
+export type MpiPlan = { readonly compiler: string } | { readonly skipped: string };
+
+/** Decides whether to build the MPI module. Throws if `ESPALIER_MPI=1` cannot be met. */
+export function planMpi(env: Environment): MpiPlan {
+  const wanted = switchOf(env, "ESPALIER_MPI");
+  if (wanted === false) return { skipped: "ESPALIER_MPI was 0." };
+  const compiler = findProgram("mpicxx", env.MPI_HOME, env);
+  if (compiler) return { compiler };
+  const skipped = "mpicxx was not found on PATH or under MPI_HOME.";
+  if (wanted) throw new Error(`ESPALIER_MPI is 1, but ${skipped}`);
+  return { skipped };
+}
+
 /** CMake's variables for a plan, each to be given as `-Dname=value`. */
 export function cmakeVariables(plan: CudaPlan, env: Environment): Record<string, string> {
   const tests = { ESPALIER_TESTS: switchOf(env, "ESPALIER_TESTS") ? "ON" : "OFF" };
@@ -56,6 +71,7 @@ export function cmakeVariables(plan: CudaPlan, env: Environment): Record<string,
     CMAKE_CUDA_COMPILER: plan.nvcc,
     CMAKE_CUDA_ARCHITECTURES: plan.architectures.join(";"),
     ...(plan.cublasRoot ? { CUBLAS_ROOT: plan.cublasRoot } : {}),
+    ...(env.NCCL_ROOT ? { NCCL_ROOT: env.NCCL_ROOT } : {}),
     ...tests,
   };
 }

@@ -9,8 +9,13 @@ const PROBE_TIMEOUT_MS = 30_000;
 
 /** The path of nvcc: under `CUDA_HOME` if it is there, or else on `PATH`. */
 export function findNvcc(env: Environment): string | undefined {
-  const folders = [env.CUDA_HOME && join(env.CUDA_HOME, "bin"), ...(env.PATH ?? "").split(delimiter)];
-  return folders.flatMap((folder) => (folder ? resolve(folder, "nvcc") : [])).find(existsSync);
+  return findProgram("nvcc", env.CUDA_HOME, env);
+}
+
+/** The path of a program: in the `bin` folder of `home` if it is there, or else on `PATH`. */
+export function findProgram(name: string, home: string | undefined, env: Environment): string | undefined {
+  const folders = [home && join(home, "bin"), ...(env.PATH ?? "").split(delimiter)];
+  return folders.flatMap((folder) => (folder ? resolve(folder, name) : [])).find(existsSync);
 }
 
 /** Such as "13.0", if this nvcc runs. */

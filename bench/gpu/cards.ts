@@ -30,3 +30,8 @@ export function limitsOf(description: string, given: CardLimits = {}): CardLimit
 export function gibibytesOf(description: string): number {
   return Number(/([\d.]+) GiB/.exec(description)?.[1] ?? Number.POSITIVE_INFINITY);
 }
+
+/** How many GPUs a process may use, from `nvidia-smi --list-gpus` and `CUDA_VISIBLE_DEVICES`. */
+export function gpuCount(listed: string, visible?: string): number {
+  return (visible === undefined ? listed.match(/^GPU \d+:/gm) : visible.match(/[^,]+/g))?.length ?? 0;
+}

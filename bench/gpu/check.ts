@@ -3,7 +3,7 @@ import { availableParallelism } from "node:os";
 import { dirname, join } from "node:path";
 import { type BackendStatus, InputError, messageOf } from "espalier-rl";
 import { Build } from "./build.js";
-import { gibibytesOf, limitsOf } from "./cards.js";
+import { gibibytesOf, gpuCount, limitsOf } from "./cards.js";
 import { type Flags, type Stage, TESTS } from "./flags.js";
 import { judgeLearning, type Learning, learningJobOf } from "./learning.js";
 import { measurePeers } from "./peers.js";
@@ -59,6 +59,7 @@ export class GpuCheck {
     const roomy = gibibytesOf(this.gpu ?? "") >= TO_OVERLAP.gibibytes;
     if (roomy && availableParallelism() >= TO_OVERLAP.cores) await Promise.all(tests.map(test));
     else for (const name of tests) await test(name);
+    if (this.flags.stages.includes("ranks")) await this.stageOnGpu("ranks", () => this.testRanks());
     for (const job of this.jobs) await this.stageOnGpu(job.name, () => this.measure(job));
     if (this.flags.peers && this.jobs.length > 0) await this.stageOnGpu("peers", () => this.measurePeers());
     return this.save(true);
@@ -117,6 +118,17 @@ export class GpuCheck {
     const job = learningJobOf(this.flags.emulated);
     const output = await this.runScript(TEST_TIMEOUT_SECONDS, "tictactoe.ts", JSON.stringify(job));
     return judgeLearning(jsonLines<Learning>(output)[0], job);
+  }
+
+  private async testRanks(): ReturnType<Work> {
+    const { emulated } = this.flags;
+    const visible = emulated ? "0,1,2,3" : process.env.CUDA_VISIBLE_DEVICES;
+    const { output } = await this.programs.attempt(["nvidia-smi", "--list-gpus"], { timeoutSeconds: 20 });
+    const gpus = gpuCount(output, visible);
+    if (gpus < 2) return { skipped: "It needs two GPUs." };
+    const { env, ...options } = this.optionsFor(TEST_TIMEOUT_SECONDS);
+    const own = { ESPALIER_TEST_RANKS: String(gpus), ...(visible && { CUDA_VISIBLE_DEVICES: visible }) };
+    return runSuite(this.programs, "ranks", { ...options, env: { ...env, ...own } });
   }
 
   private async measure(job: GpuJob): ReturnType<Work> {

@@ -5,7 +5,7 @@ import { BENCHMARKS } from "./workloads.js";
 
 /** The stages that time nothing, and so may run at once. */
 export const TESTS = ["ops", "conformance", "promises", "families", "tictactoe"] as const;
-const STAGES = [...TESTS, ...BENCHMARKS];
+const STAGES = [...TESTS, "ranks" as const, ...BENCHMARKS];
 
 /** A stage that `--only` can name. */
 export type Stage = (typeof STAGES)[number];

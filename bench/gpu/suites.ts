@@ -15,6 +15,7 @@ export const SUITES = {
     "test/models/qwen3-vl.test.ts",
     "test/slow/vision-backend.test.ts",
   ],
+  ranks: ["test/slow/ranks.test.ts"],
 };
 
 /** Runs the native tests of each kernel against its reference. */

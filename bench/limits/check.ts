@@ -34,11 +34,12 @@ export const CHECKS: Readonly<Record<string, () => Promise<{ check: Check }>>> =
   "waiting-tools": () => import("./waiting-tools.js"),
   "large-data": () => import("./large-data.js"),
   lora: () => import("./lora.js"),
+  ranks: () => import("./ranks.js"),
   "qlora-8b": () => import("./qlora-8b.js"),
 };
 
-/** The checks that run only when `--only` names them, for the memory and the time that they take. */
-export const OPT_IN: readonly string[] = ["qlora-8b"];
+/** The checks that run only when `--only` names them, for the memory, the time or the MPI that they take. */
+export const OPT_IN: readonly string[] = ["ranks", "qlora-8b"];
 
 /** Whether a value keeps its bound. NaN never does. */
 export function holds({ value, must, bound }: Reading): boolean {

@@ -1,6 +1,7 @@
 // The engine as JavaScript sees it. packages/backends/src/engine/addon.ts has the types.
 #include "addon/module.h"
 #include "addon/values.h"
+#include "addon/world.h"
 
 namespace espalier::addon {
 
@@ -25,17 +26,26 @@ class Call final : public Napi::AsyncWorker {
 
  private:
   void Execute() override {
+    Model& model = *shared_->model;
+    exchangesBefore_ = model.ranks().exchanges();
     try {
       if constexpr (std::is_void_v<Result>) {
-        work_(*shared_->model);
+        work_(model);
       } else {
-        result_ = work_(*shared_->model);
+        result_ = work_(model);
       }
+      // Another model's exchanges must not overtake these on the device, on some ranks and not on others.
+      if (hasExchanged()) model.synchronize();
     } catch (const OutOfMemory&) {
-      outOfMemory_ = true;
+      code_ = "ENOMEM";
+      throw;
+    } catch (const PeerFailure&) {
+      code_ = "EPEER";
       throw;
     }
   }
+
+  bool hasExchanged() const { return shared_->model->ranks().exchanges() != exchangesBefore_; }
 
   void OnOK() override {
     shared_->busy = false;
@@ -48,7 +58,8 @@ class Call final : public Napi::AsyncWorker {
 
   void OnError(const Napi::Error& error) override {
     shared_->busy = false;
-    if (outOfMemory_) error.Value().Set("code", "ENOMEM");
+    if (code_) error.Value().Set("code", code_);
+    if (hasExchanged()) error.Value().Set("midExchange", true);
     deferred_.Reject(error.Value());
   }
 
@@ -57,7 +68,8 @@ class Call final : public Napi::AsyncWorker {
   Napi::Promise::Deferred deferred_;
   std::shared_ptr<Shared> shared_;
   Work work_;
-  bool outOfMemory_ = false;
+  const char* code_ = nullptr;
+  int64_t exchangesBefore_ = 0;
   std::conditional_t<std::is_void_v<Result>, std::monostate, Result> result_{};
 };
 
@@ -71,6 +83,10 @@ class NativeModel final : public Napi::ObjectWrap<NativeModel> {
     return DefineClass(env, "Model",
                        {
                            InstanceMethod<&NativeModel::sizes>("sizes"),
+                           InstanceMethod<&NativeModel::shards>("shards"),
+                           InstanceMethod<&NativeModel::connect>("connect"),
+                           InstanceMethod<&NativeModel::publish>("publish"),
+                           InstanceMethod<&NativeModel::gatherWeights>("gatherWeights"),
                            InstanceMethod<&NativeModel::configure>("configure"),
                            InstanceMethod<&NativeModel::quantize>("quantize"),
                            InstanceMethod<&NativeModel::attach>("attach"),
@@ -102,8 +118,8 @@ class NativeModel final : public Napi::ObjectWrap<NativeModel> {
       device = std::move(profiled);
     }
     const Graph graph = toGraph(args[0]);
-    Model& model =
-        shared_->model.emplace(std::move(device), graph, toDtype(args[1]), toBoolean(args[2], "trainable"));
+    Model& model = shared_->model.emplace(std::move(device), graph, toDtype(args[1]),
+                                          toBoolean(args[2], "trainable"), toPlacement(args[5]));
     if (shared_->profiler) shared_->profiler->setHead(model.parameter(graph.head).packed());
   }
 
@@ -123,31 +139,27 @@ class NativeModel final : public Napi::ObjectWrap<NativeModel> {
     return call->promise();
   }
 
-  Napi::Value sizes(const Napi::CallbackInfo& args) {
-    const Model& model = idleModel();
-    auto sizes = Napi::Object::New(args.Env());
-    sizes["numbersPerSlot"] = static_cast<double>(model.numbersPerSlot());
-    sizes["forwardFloatsPerNode"] = static_cast<double>(model.floatsPerRow(Keep::nothing));
-    sizes["backwardFloatsPerNode"] = static_cast<double>(model.floatsPerRow(Keep::activations));
-    sizes["checkpointedFloatsPerNode"] = static_cast<double>(model.floatsPerRow(Keep::checkpoints));
-    sizes["logitsPerChunk"] = static_cast<double>(model.logitsPerChunk());
-    for (bool quantized : {false, true}) {
-      auto bytes = Napi::Object::New(args.Env());
-      bytes["float32"] = static_cast<double>(model.computeBytes(Dtype::float32, quantized));
-      bytes["bfloat16"] = static_cast<double>(model.computeBytes(Dtype::bfloat16, quantized));
-      sizes[quantized ? "quantizedBytes" : "computeBytes"] = bytes;
+  Napi::Value sizes(const Napi::CallbackInfo& args) { return sizesOf(args.Env(), idleModel()); }
+
+  Napi::Value shards(const Napi::CallbackInfo& args) {
+    std::vector<int32_t> bounds;
+    for (const Parameter& parameter : idleModel().parametersOf(toAdapterId(args[0]))) {
+      bounds.push_back(static_cast<int32_t>(parameter.shard().firstRow));
+      bounds.push_back(static_cast<int32_t>(parameter.shard().rows));
     }
-    sizes["trainingBytes"] = static_cast<double>(model.trainingBytes(false));
-    sizes["trainingBytesWithAdam8bit"] = static_cast<double>(model.trainingBytes(true));
-    if (model.hasTower()) {
-      auto image = Napi::Object::New(args.Env());
-      image["features"] = static_cast<double>(model.tower().featureBytes());
-      image["gradient"] = static_cast<double>(model.tower().featureWidth() * sizeof(float));
-      image["encoding"] = static_cast<double>(model.tower().workingBytes(false));
-      image["training"] = static_cast<double>(model.tower().workingBytes(true));
-      sizes["bytesPerImageToken"] = image;
-    }
-    return sizes;
+    return toJs(args.Env(), bounds);
+  }
+
+  Napi::Value connect(const Napi::CallbackInfo& args) {
+    return start(args.Env(), [world = toWorld(args[0])](Model& model) { model.connect(world); });
+  }
+
+  Napi::Value publish(const Napi::CallbackInfo& args) {
+    return start(args.Env(), [adapter = toAdapterId(args[0])](Model& model) { model.publish(adapter); });
+  }
+
+  Napi::Value gatherWeights(const Napi::CallbackInfo& args) {
+    return start(args.Env(), [](Model& model) { model.gatherWeights(true); });
   }
 
   Napi::Value configure(const Napi::CallbackInfo& args) {

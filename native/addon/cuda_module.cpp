@@ -21,6 +21,10 @@ Napi::Value freeBytes(const Napi::CallbackInfo& args) {
   return Napi::Number::New(args.Env(), static_cast<double>(cuda::freeBytes()));
 }
 
+Napi::Value ncclVersion(const Napi::CallbackInfo& args) {
+  return Napi::Number::New(args.Env(), cuda::ncclVersion());
+}
+
 }  // namespace
 
 std::shared_ptr<Device> makeDevice(int) {
@@ -30,6 +34,7 @@ std::shared_ptr<Device> makeDevice(int) {
 void exportHardware(Napi::Env env, Napi::Object exports) {
   exports["describeGpu"] = Napi::Function::New<describeGpu>(env);
   exports["freeBytes"] = Napi::Function::New<freeBytes>(env);
+  exports["ncclVersion"] = Napi::Function::New<ncclVersion>(env);
 }
 
 }  // namespace espalier::addon

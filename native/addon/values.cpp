@@ -63,8 +63,13 @@ WeightSpec toWeightSpec(const Napi::Value& value, const char* name) {
   const auto flag = [&](const char* key) {
     return !weight[key].IsUndefined() && toBoolean(weight[key], key);
   };
-  return {toString(weight["name"], "name"), toList(weight["shape"], "shape", toInteger), flag("frozen"),
-          flag("auxiliary"), flag("float32")};
+  return {toString(weight["name"], "name"),
+          toList(weight["shape"], "shape", toInteger),
+          flag("frozen"),
+          flag("auxiliary"),
+          flag("float32"),
+          weight["copies"].IsUndefined() ? 1 : weight.integer("copies"),
+          flag("repeated")};
 }
 
 OpSpec toOpSpec(const Napi::Value& value, const char* name) {
@@ -145,7 +150,16 @@ Graph toGraph(const Napi::Value& value) {
           graph.integer("head"),
           graph.integer("contextLength"),
           hasValueHead,
-          toTowerSpec(graph["vision"])};
+          toTowerSpec(graph["vision"]),
+          graph["headShares"].IsUndefined() ? std::vector<int64_t>{}
+                                            : toList(graph["headShares"], "headShares", toInteger)};
+}
+
+Placement toPlacement(const Napi::Value& value) {
+  if (value.IsUndefined()) return {};
+  const Fields place(value, "placement");
+  return {place.integer("rank"), place.integer("worldSize"), place.integer("tpSize"),
+          toBoolean(place["shardWeights"], "shardWeights")};
 }
 
 AdapterSpec toAdapterSpec(const Napi::Value& value) {
@@ -271,6 +285,38 @@ Napi::Value toJs(Napi::Env env, const Profile& profile) {
     phases[phases.Length()] = object;
   }
   return phases;
+}
+
+Napi::Value sizesOf(Napi::Env env, const Model& model) {
+  auto sizes = Napi::Object::New(env);
+  sizes["numbersPerSlot"] = static_cast<double>(model.numbersPerSlot());
+  sizes["forwardFloatsPerNode"] = static_cast<double>(model.floatsPerRow(Keep::nothing));
+  sizes["backwardFloatsPerNode"] = static_cast<double>(model.floatsPerRow(Keep::activations));
+  sizes["checkpointedFloatsPerNode"] = static_cast<double>(model.floatsPerRow(Keep::checkpoints));
+  sizes["logitsPerChunk"] = static_cast<double>(model.logitsPerChunk());
+  const auto byDtype = [&](int64_t (Model::*measure)(Dtype, bool) const, bool quantized) {
+    auto bytes = Napi::Object::New(env);
+    bytes["float32"] = static_cast<double>((model.*measure)(Dtype::float32, quantized));
+    bytes["bfloat16"] = static_cast<double>((model.*measure)(Dtype::bfloat16, quantized));
+    return bytes;
+  };
+  sizes["computeBytes"] = byDtype(&Model::computeBytes, false);
+  sizes["quantizedBytes"] = byDtype(&Model::computeBytes, true);
+  sizes["gatheredBytes"] = byDtype(&Model::gatheredBytes, false);
+  sizes["gatheredQuantizedBytes"] = byDtype(&Model::gatheredBytes, true);
+  sizes["borrowedBytes"] = static_cast<double>(model.borrowedBytes());
+  sizes["masterBytes"] = static_cast<double>(model.masterBytes());
+  sizes["trainingBytes"] = static_cast<double>(model.trainingBytes(false));
+  sizes["trainingBytesWithAdam8bit"] = static_cast<double>(model.trainingBytes(true));
+  if (model.hasTower()) {
+    auto image = Napi::Object::New(env);
+    image["features"] = static_cast<double>(model.tower().featureBytes());
+    image["gradient"] = static_cast<double>(model.tower().featureWidth() * sizeof(float));
+    image["encoding"] = static_cast<double>(model.tower().workingBytes(false));
+    image["training"] = static_cast<double>(model.tower().workingBytes(true));
+    sizes["bytesPerImageToken"] = image;
+  }
+  return sizes;
 }
 
 }  // namespace espalier::addon

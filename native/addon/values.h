@@ -18,6 +18,8 @@ Dtype toDtype(const Napi::Value& value);
 WeightPart toWeightPart(const Napi::Value& value);
 CacheUse toCacheUse(const Napi::Value& value);
 Graph toGraph(const Napi::Value& value);
+/// Leaving it out means a model on one device.
+Placement toPlacement(const Napi::Value& value);
 AdapterSpec toAdapterSpec(const Napi::Value& value);
 /// Leaving it out means the model's own weights.
 int64_t toAdapterId(const Napi::Value& value);
@@ -58,5 +60,7 @@ Napi::Value toJs(Napi::Env env, const std::string& text);
 Napi::Value toJs(Napi::Env env, const Scores& scores);
 Napi::Value toJs(Napi::Env env, const Samples& samples);
 Napi::Value toJs(Napi::Env env, const Profile& profile);
+/// What a model needs of memory.
+Napi::Value sizesOf(Napi::Env env, const Model& model);
 
 }  // namespace espalier::addon

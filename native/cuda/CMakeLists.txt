@@ -23,6 +23,14 @@ target_include_directories(cuda_device SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLU
 find_library(CUDA_RUNTIME cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
 target_link_libraries(cuda_device PUBLIC ${CUBLAS_LT} ${CUDA_RUNTIME} ${CMAKE_DL_LIBS} rt)
 
+# NCCL is optional, and is loaded on first use. NCCL_ROOT may name its folder.
+find_path(NCCL_INCLUDE nccl.h HINTS ${NCCL_ROOT} ${places} ${CUBLAS_ROOT}/../nccl PATH_SUFFIXES include)
+find_library(NCCL_LIBRARY libnccl.so.2 HINTS ${NCCL_INCLUDE}/.. PATH_SUFFIXES lib64 lib)
+if(NCCL_INCLUDE AND NCCL_LIBRARY)
+  target_include_directories(cuda_device SYSTEM PRIVATE ${NCCL_INCLUDE})
+  set_source_files_properties(nccl_group.cpp PROPERTIES COMPILE_DEFINITIONS ESPALIER_NCCL_LIBRARY="${NCCL_LIBRARY}")
+endif()
+
 # As on the CPU, a multiply-add is fused only where it is written.
 list(JOIN HOST_FLAGS "," host_flags)
 set(flags --expt-relaxed-constexpr -fmad=false -Xcompiler=${host_flags},-fvisibility=hidden)

@@ -3,8 +3,10 @@
 #include "cuda/attention/plan.h"
 #include "cuda/gpu.h"
 #include "cuda/graphs.h"
+#include "cuda/kernels/coded_weight.h"
 #include "cuda/kernels/kernels.h"
 #include "cuda/matmul/linear.h"
+#include "cuda/nccl_group.h"
 #include "cuda/pool.h"
 #include "cuda/staging.h"
 
@@ -96,6 +98,13 @@ class CudaDevice final : public Memory {
     for (int64_t part : launchKey(plan)) key.push_back(part);
     key.push_back(context_.scratchVersion());
     graphs_.run(key, launches);
+  }
+
+  std::shared_ptr<Collectives> connect(std::shared_ptr<HostCollectives> ranks) override {
+    return connectNccl(*ranks, stream_);
+  }
+  int64_t firstArrayBytes(const PackedWeight& weight) const override {
+    return weight.quantized ? codeBytesOf(weight) : 0;
   }
 
  private:

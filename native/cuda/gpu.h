@@ -25,6 +25,8 @@ struct Gpu {
 Gpu findGpu();
 /// What is free on the GPU, with what this process's pool holds and is not using.
 int64_t freeBytes();
+/// 22903 for NCCL 2.29.3. Throws the reason if there is none.
+int ncclVersion();
 std::shared_ptr<Device> makeDevice();
 
 }  // namespace espalier::cuda

@@ -7,11 +7,13 @@
 
 namespace espalier {
 
-Adapter::Adapter(Device& device, int64_t id, const AdapterSpec& spec, Dtype dtype, bool trainable,
-                 std::span<const Parameter> base, std::span<const int64_t> matrices)
+Adapter::Adapter(Device& device, Ranks& ranks, int64_t id, const AdapterSpec& spec, Dtype dtype,
+                 bool trainable, std::span<const Parameter> base, std::span<const int64_t> matrices)
     : id_(id), trainable_(trainable) {
   parameters_.reserve(spec.weights.size());
-  for (const WeightSpec& weight : spec.weights) parameters_.emplace_back(device, weight, dtype, trainable);
+  for (const WeightSpec& weight : spec.weights) {
+    parameters_.emplace_back(device, ranks, weight, dtype, trainable, WeightUse::adapter);
+  }
   const auto matrixAt = [&](int64_t index) {
     require(index >= 0 && index < std::ssize(parameters_), "The adapter has no weight ", index, ".");
     require(parameters_[index].isMatrix(), parameters_[index].spec().name, " must be a matrix.");

@@ -17,7 +17,7 @@ class Adapter {
  public:
   /// Checks the spec against the model's weights, and `matrices`, which is `Executor::linearWeights`.
   /// No two adapters of one model may ever have the same `id`.
-  Adapter(Device& device, int64_t id, const AdapterSpec& spec, Dtype dtype, bool trainable,
+  Adapter(Device& device, Ranks& ranks, int64_t id, const AdapterSpec& spec, Dtype dtype, bool trainable,
           std::span<const Parameter> base, std::span<const int64_t> matrices);
   Adapter(const Adapter&) = delete;
 

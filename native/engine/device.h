@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/collectives.h"
 #include "engine/kernels.h"
 
 namespace espalier {
@@ -100,6 +101,13 @@ class Device {
                       const std::function<void()>& launches) {
     launches();
   }
+
+  /// A group of the same ranks that works on this device's memory. Every one of them must call it. The group
+  /// must not outlive the device.
+  virtual std::shared_ptr<Collectives> connect(std::shared_ptr<HostCollectives> ranks) { return ranks; }
+  /// A packed weight is one or two arrays, each of which has its rows in order. If it is two, this is the
+  /// size of the first.
+  virtual int64_t firstArrayBytes(const PackedWeight&) const { return 0; }
 };
 
 }  // namespace espalier

@@ -13,11 +13,12 @@ constexpr int64_t kRowAlignment = 16;
 }  // namespace
 
 Executor::Executor(Device& device, const Graph& graph, std::span<Parameter> parameters, Dtype dtype,
-                   const ImageSetup& images)
+                   const ImageSetup& images, Ranks* ranks)
     : device_(device),
       graph_(graph),
       parameters_(parameters),
       imageSetup_(images),
+      ranks_(ranks),
       positionLimit_(graph.contextLength),
       arena_(device, 0, Usage::working),
       tokens_(device),
@@ -57,7 +58,7 @@ int64_t Executor::rowsPerNodeOf(const OpSpec& spec, const OpTraits& traits) cons
 }
 
 void Executor::buildOp(const OpSpec& spec, Dtype dtype) {
-  OpSetup setup{device_, spec, {}, {}, {}, dtype, imageSetup_};
+  OpSetup setup{device_, spec, {}, {}, {}, dtype, imageSetup_, ranks_};
   for (int64_t input : spec.inputs) {
     require(input >= 0 && input < std::ssize(ops_), "input ", input, " is not an earlier op");
     setup.inputWidths.push_back(ops_[input]->traits.width);
@@ -172,34 +173,43 @@ Matrix Executor::forward(const Patches& patches, Keep keep) {
   return valueOf(graph_.hidden);
 }
 
-Matrix Executor::forward(const Nodes& nodes, KvCache& cache, Keep keep, const Adapter* adapter,
-                         std::vector<FeatureRows> features) {
+void Executor::prepareEmpty(Keep keep, const Adapter* adapter) {
+  keep_ = keep;
+  adapter_ = adapter;
+  memory_ = &planFor(keep, adapter);
+  rows_ = 0;
+}
+
+void Executor::prepare(const Nodes& nodes, KvCache& cache, Keep keep, const Adapter* adapter,
+                       std::vector<FeatureRows> features) {
   check(nodes);
+  prepareEmpty(keep, adapter);
   TreeLayout tree = cache.link(nodes.slots, nodes.parentSlots);
   tree.queriesPerKey = queriesPerKey_;
   tree.windows = windows_;
   tree.withBackward = keep != Keep::nothing;
   attentionPlan_ = device_.planAttention(tree);
   cache_ = &cache;
-  adapter_ = adapter;
-  memory_ = &planFor(keep, adapter);
   rows_ = std::ssize(nodes.tokens);
   arena_.reserve(roundUp(rows_, kRowAlignment) * memory_->floatsPerRow);
   tokens_.assign(nodes.tokens);
   positions_.assign(nodes.positions);
   if (readsCoordinates_) setCoordinates(nodes);
   images_ = {std::move(features)};
+}
 
+Matrix Executor::forward() {
   const auto steps = std::span(memory_->steps).first(ops_.size());
-  // Where images lie is part of the launches, so such a pass is never recorded.
-  if (keep != Keep::nothing || !images_.runs.empty()) {
+  // A recording holds only launches, and where images and gathered weights lie would be part of them.
+  const bool exchanges = ranks_->placement().tpSize > 1 || ranks_->placement().shardWeights;
+  if (keep_ != Keep::nothing || !images_.runs.empty() || exchanges) {
     run(steps);
   } else {
     const auto address = [](const auto& buffer) { return std::bit_cast<int64_t>(buffer.data()); };
     std::vector<int64_t> key{
-        adapter ? adapter->id() : -1, rows_, address(arena_), address(tokens_), address(positions_),
+        adapter_ ? adapter_->id() : -1, rows_, address(arena_), address(tokens_), address(positions_),
         address(coordinates_)};
-    for (int64_t part : cache.identity()) key.push_back(part);
+    for (int64_t part : cache_->identity()) key.push_back(part);
     device_.repeat(std::move(key), *attentionPlan_, [&] { run(steps); });
     latestOutputs_[graph_.hidden] = steps[graph_.hidden].output;
   }
@@ -208,7 +218,7 @@ Matrix Executor::forward(const Nodes& nodes, KvCache& cache, Keep keep, const Ad
 
 Matrix Executor::startBackward() {
   hasGradient_.assign(ops_.size(), false);
-  if (!memory_->needsGradient[graph_.hidden]) return {};
+  if (!memory_->needsGradient[graph_.hidden] || rows_ == 0) return {};
   hasGradient_[graph_.hidden] = true;
   zero(device_, gradientOf(graph_.hidden));
   return gradientOf(graph_.hidden);
@@ -221,12 +231,27 @@ void Executor::backward() {
 void Executor::run(std::span<const MemoryPlan::Step> steps) {
   for (const MemoryPlan::Step& step : steps) {
     current_ = step.op;
+    // Exchanges follow the plan alone, so that every replica makes the same ones.
+    for (int64_t weight : graph_.ops[current_].weights) parameters_[weight].gather(false);
     if (!step.isBackward) {
       latestOutputs_[current_] = step.output;
-      ops_[current_]->forward(*this);
+      if (rows_ > 0) ops_[current_]->forward(*this);
     } else if (hasGradient_[current_]) {
       ops_[current_]->backward(*this);
     }
+    for (int64_t weight : graph_.ops[current_].weights) parameters_[weight].endUse();
+    if (step.isBackward) reduceGradients();
+  }
+}
+
+void Executor::reduceGradients() {
+  const auto reduce = [](Parameter& weight) {
+    if (weight.shard().reducesEachPass) weight.reduceGradient();
+  };
+  for (int64_t weight : graph_.ops[current_].weights) reduce(parameters_[weight]);
+  if (const LoraLayer* layer = lora()) {
+    reduce(*layer->down);
+    reduce(*layer->up);
   }
 }
 
@@ -261,7 +286,7 @@ Matrix Executor::vectorWeight(size_t index) const {
 
 Matrix Executor::weightGradient(size_t index) {
   Parameter* weight = weightOf(index);
-  return weight && weight->isTrainable() ? weight->part(WeightPart::gradient) : Matrix{};
+  return weight && weight->isTrainable() ? weight->gradient() : Matrix{};
 }
 
 }  // namespace espalier

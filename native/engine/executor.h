@@ -22,7 +22,7 @@ class Executor final : private OpContext {
  public:
   /// Checks the graph. It and the parameters must outlive the executor.
   Executor(Device& device, const Graph& graph, std::span<Parameter> parameters, Dtype dtype,
-           const ImageSetup& images = {});
+           const ImageSetup& images, Ranks* ranks = nullptr);
 
   std::vector<KvShape> stateShapes() const;
   /// By weight: how many matrices it stacks, if linear ops multiply by it and nothing else uses it, or 0.
@@ -39,11 +39,15 @@ class Executor final : private OpContext {
   /// The working memory of a vision tower's ops, for an image of this many tokens.
   int64_t scratchFloats(int64_t tokens) const;
 
-  /// Returns the hidden state of every node. It is valid until the next call. A backward pass trains the
-  /// adapter if there is one, and otherwise every weight.
-  Matrix forward(const Nodes& nodes, KvCache& cache, Keep keep, const Adapter* adapter,
-                 std::vector<FeatureRows> features = {});
-  /// The same for a vision tower. The patches must have been checked, and must last until `backward` is done.
+  /// Checks a pass and takes its memory. A backward pass trains the adapter if there is one, and otherwise
+  /// every weight.
+  void prepare(const Nodes& nodes, KvCache& cache, Keep keep, const Adapter* adapter,
+               std::vector<FeatureRows> features);
+  /// A pass that computes nothing, and takes its part in the exchanges of other replicas' passes.
+  void prepareEmpty(Keep keep, const Adapter* adapter);
+  /// Runs what was prepared, and returns the hidden state of every node. It is valid until the next call.
+  Matrix forward();
+  /// Both, for a vision tower. The patches must have been checked, and must last until `backward` is done.
   Matrix forward(const Patches& patches, Keep keep);
   /// Zeros, to which the caller adds the gradient of the last `forward`'s result before calling `backward`.
   /// It is absent if no weight below the head is being trained.
@@ -80,6 +84,7 @@ class Executor final : private OpContext {
   const LoraLayer* loraOf(int64_t op, const Adapter* adapter) const;
   const MemoryPlan& planFor(Keep keep, const Adapter* adapter) const;
   void run(std::span<const MemoryPlan::Step> steps);
+  void reduceGradients();
   Parameter* weightOf(size_t index) const;
   Matrix arrayAt(int64_t offset, int64_t op) const;
   Matrix valueOf(int64_t op) const { return arrayAt(latestOutputs_[op], op); }
@@ -89,6 +94,7 @@ class Executor final : private OpContext {
   const Graph& graph_;
   std::span<Parameter> parameters_;
   ImageSetup imageSetup_;
+  Ranks* ranks_;
   std::vector<std::unique_ptr<Op>> ops_;
   /// Made when first asked for, by what is kept and which ops are trained. Most adapters share theirs.
   mutable std::map<std::pair<Keep, std::vector<bool>>, MemoryPlan> plans_;
@@ -112,6 +118,7 @@ class Executor final : private OpContext {
   const MemoryPlan* memory_ = nullptr;
   std::vector<int64_t> latestOutputs_;
   std::vector<bool> hasGradient_;
+  Keep keep_ = Keep::nothing;
   int64_t rows_ = 0;
   int64_t current_ = 0;
 };

@@ -19,6 +19,10 @@ struct WeightSpec {
   bool auxiliary = false;
   /// A vector that is not rounded to the model's type.
   bool float32 = false;
+  /// How many neighbouring ranks of a replica hold these same numbers, and each get a part of their gradient.
+  int64_t copies = 1;
+  /// Every rank of a replica holds all of it, and gets its whole gradient.
+  bool repeated = false;
 };
 
 struct OpSpec {
@@ -46,6 +50,8 @@ struct Graph {
   /// The head's weight is `[1, width]`, and gives a value instead of logits.
   bool hasValueHead = false;
   std::optional<TowerSpec> tower{};
+  /// If a replica's ranks share the vocabulary out, how many tokens each has in its head.
+  std::vector<int64_t> headShares{};
 };
 
 struct LoraSpec {

@@ -20,7 +20,37 @@ bool supports(const Distribution& distribution, std::span<const uint32_t> words,
 
 }  // namespace
 
-Head::Head(Device& device, Parameter& weight) : device_(device), weight_(weight) {}
+Head::Head(Device& device, Ranks& ranks, Parameter& weight, std::vector<int64_t> shares)
+    : device_(device), ranks_(ranks), weight_(weight), shares_(std::move(shares)) {
+  if (shares_.empty()) firstTokens_.push_back(weight.rows());
+  for (int64_t share : shares_) firstTokens_.push_back(firstTokens_.back() + share);
+  const Placement& place = ranks.placement();
+  require(shares_.empty() || (place.tpSize > 1 && std::ssize(shares_) == place.tpSize &&
+                              std::ranges::min(shares_) > 0 && shares_[place.tensorRank()] == weight.rows()),
+          "The head ", weight.spec().name, " is not this rank's share of the vocabulary.");
+}
+
+void Head::computeLogits(const Matrix& inputs, const Matrix& logits) {
+  if (shares_.empty()) return device_.launch(kernel::Linear{inputs, weight_.packed(), {}, logits});
+  Collectives& replica = ranks_.replica();
+  // A multiple of 64 keeps every part aligned as an allocation is.
+  const int64_t words = roundUp(logits.rows * std::ranges::max(shares_), 64);
+  const DevicePointer<float> parts = parts_.reserve(replica.size() * words);
+  const auto partOf = [&](int64_t rank) { return Matrix{parts + rank * words, logits.rows, shares_[rank]}; };
+  device_.launch(kernel::Linear{inputs, weight_.packed(), {}, partOf(replica.rank())});
+  replica.allGather(partOf(replica.rank()).data, parts, words);
+  for (int64_t rank = 0; rank < replica.size(); rank++) {
+    device_.launch(kernel::CopyColumns{partOf(rank), 0, {logits, false}, firstTokens_[rank], shares_[rank]});
+  }
+}
+
+Matrix Head::ownShareOf(const Matrix& dLogits) {
+  if (shares_.empty()) return dLogits;
+  const Matrix own{parts_.data(), dLogits.rows, weight_.rows(), dLogits.dtype};
+  device_.launch(
+      kernel::CopyColumns{dLogits, firstTokens_[ranks_.placement().tensorRank()], {own, false}, 0, own.cols});
+  return own;
+}
 
 void Head::check(const Queries& queries, int64_t rows) const {
   require(queries.distributions.size() == queries.rows.size(),
@@ -85,7 +115,7 @@ void Head::forEachChunk(const Matrix& hidden, const Queries& queries, const Use&
     const Matrix inputs{inputs_.reserve(rows * hidden.cols), rows, hidden.cols, hidden.dtype};
     const Matrix logits{logits_.reserve(rows * vocabSize()), rows, vocabSize()};
     device_.launch(kernel::GatherRows{hidden, rows_.data() + first, inputs});
-    device_.launch(kernel::Linear{inputs, weight_.packed(), {}, logits});
+    computeLogits(inputs, logits);
     use(first, inputs, logits);
   }
 }
@@ -143,10 +173,12 @@ void Head::score(const Matrix& hidden, const Queries& queries, const Targets& ta
     });
     if (!backward) return;
     const Matrix dInputs{dInputs_.reserve(inputs.size()), inputs.rows, inputs.cols};
-    const Matrix dWeight = weight_.isTrainable() ? weight_.part(WeightPart::gradient) : Matrix{};
-    device_.launch(kernel::LinearBackward{inputs, weight_.packed(), dLogits, {dInputs, false}, dWeight, {}});
+    const Matrix dWeight = weight_.isTrainable() ? weight_.gradient() : Matrix{};
+    device_.launch(
+        kernel::LinearBackward{inputs, weight_.packed(), ownShareOf(dLogits), {dInputs, false}, dWeight, {}});
     device_.launch(kernel::ScatterAddRows{dInputs, rows_.data() + first, dHidden});
   });
+  if (dHidden.data && !shares_.empty()) ranks_.sum(dHidden, {dHidden, false});
 }
 
 }  // namespace espalier

@@ -38,10 +38,12 @@ struct Samples {
 };
 
 /// Turns hidden states into samples or logprobs, a chunk of queries at a time, so that the logits of a whole
-/// pass never exist.
+/// pass never exist. Where a replica's ranks share the vocabulary out, each computes its own logits, and all
+/// then work on the whole rows.
 class Head {
  public:
-  Head(Device& device, Parameter& weight);
+  /// `shares` is `Graph::headShares`.
+  Head(Device& device, Ranks& ranks, Parameter& weight, std::vector<int64_t> shares);
 
   /// These throw unless the arguments are safe to run on a pass of `rows` nodes.
   void check(const Queries& queries, int64_t rows) const;
@@ -54,19 +56,31 @@ class Head {
   /// Waits for the device, and returns the scores that were last queued.
   Scores readScores(int64_t count) const { return {logprobs_.read(count), entropy_.read(count)}; }
   int64_t chunkRows() const { return device_.headRows(vocabSize()); }
+  /// The most logits that it holds at once.
+  int64_t logitsPerChunk() const { return chunkRows() * vocabSize() * (shares_.empty() ? 1 : 2); }
   void releaseLogits() {
     logits_.clear();
+    parts_.clear();
     dLogits_.clear();
   }
 
  private:
   template <class Use>
   void forEachChunk(const Matrix& hidden, const Queries& queries, const Use& use);
-  int64_t vocabSize() const { return weight_.rows(); }
+  void computeLogits(const Matrix& inputs, const Matrix& logits);
+  /// The columns of this rank's tokens.
+  Matrix ownShareOf(const Matrix& dLogits);
+  int64_t vocabSize() const { return firstTokens_.back(); }
   int64_t maskWords() const { return divideUp(vocabSize(), 32); }
 
   Device& device_;
+  Ranks& ranks_;
   Parameter& weight_;
+  std::vector<int64_t> shares_;
+  /// Each share's first token, and then the size of the vocabulary.
+  std::vector<int64_t> firstTokens_{0};
+  /// Each rank's logits, with padding that is sent too.
+  Buffer<float> parts_{device_};
   Buffer<float> inputs_{device_, 0, Usage::working};
   Buffer<float> dInputs_{device_, 0, Usage::working};
   Buffer<float> logits_{device_, 0, Usage::working};

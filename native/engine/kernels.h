@@ -62,11 +62,12 @@ struct Round {
   Dtype dtype;
 };
 
-/// `out[i] = table[ids[i]]`.
+/// `out[i] = table[ids[i] - firstId]`, or zeros if there is no such row. A quantized table has every id.
 struct Embed {
   PackedWeight table;
   DevicePointer<int32_t> ids;
   Matrix out;
+  int32_t firstId = 0;
 };
 
 /// `out[i] = source[ids[i]]`.
@@ -76,11 +77,18 @@ struct GatherRows {
   Matrix out;
 };
 
-/// `target[ids[i]] += source[i]`. Ids may repeat. With no target, it does nothing.
+/// `target[ids[i] - firstId] += source[i]`, if there is such a row. Ids may repeat. The target may be absent.
 struct ScatterAddRows {
   Matrix source;
   DevicePointer<int32_t> ids;
   Matrix target;
+  int32_t firstId = 0;
+};
+
+/// `out`, which has one row, is the first row of `source` plus the second, plus the third, and so on.
+struct SumRows {
+  Matrix source;
+  Matrix out;
 };
 
 /// Copies `width` columns of every row.
@@ -331,9 +339,9 @@ struct AdamW {
 
 using Kernel =
     std::variant<kernel::PackWeight, kernel::Round, kernel::Embed, kernel::GatherRows, kernel::ScatterAddRows,
-                 kernel::CopyColumns, kernel::Add, kernel::Linear, kernel::LinearBackward, kernel::Lora,
-                 kernel::LoraBackward, kernel::Norm, kernel::NormBackward, kernel::RopeAngles, kernel::Rope,
-                 kernel::Activation, kernel::ActivationBackward, kernel::ClampedSwiglu,
+                 kernel::SumRows, kernel::CopyColumns, kernel::Add, kernel::Linear, kernel::LinearBackward,
+                 kernel::Lora, kernel::LoraBackward, kernel::Norm, kernel::NormBackward, kernel::RopeAngles,
+                 kernel::Rope, kernel::Activation, kernel::ActivationBackward, kernel::ClampedSwiglu,
                  kernel::ClampedSwigluBackward, kernel::Attention, kernel::AttentionBackward, kernel::Sample,
                  kernel::Score, kernel::SumSquares, kernel::AdamW, kernel::Route, kernel::RouteBackward,
                  kernel::Combine, kernel::CombineBackward, kernel::ExpertLinear, kernel::ExpertLinearBackward,

@@ -8,10 +8,20 @@ namespace espalier {
 
 namespace {
 
-std::vector<Parameter> makeParameters(Device& device, const Graph& graph, Dtype dtype, bool trainable) {
+bool uses(std::span<const OpSpec> ops, int64_t weight) {
+  return std::ranges::any_of(ops,
+                             [&](const OpSpec& op) { return std::ranges::count(op.weights, weight) > 0; });
+}
+
+std::vector<Parameter> makeParameters(Device& device, Ranks& ranks, const Graph& graph, Dtype dtype,
+                                      bool trainable) {
   std::vector<Parameter> parameters;
   parameters.reserve(graph.weights.size());
-  for (const WeightSpec& spec : graph.weights) parameters.emplace_back(device, spec, dtype, trainable);
+  for (const WeightSpec& spec : graph.weights) {
+    const bool inTower = graph.tower && uses(graph.tower->ops, std::ssize(parameters));
+    parameters.emplace_back(device, ranks, spec, dtype, trainable,
+                            inTower ? WeightUse::irregular : WeightUse::layer);
+  }
   return parameters;
 }
 
@@ -22,27 +32,55 @@ ImageSetup imagesFrom(const Tower* tower) {
 
 }  // namespace
 
-Model::Model(std::shared_ptr<Device> device, Graph graph, Dtype dtype, bool trainable)
+Model::Model(std::shared_ptr<Device> device, Graph graph, Dtype dtype, bool trainable,
+             const Placement& placement)
     : device_(std::move(device)),
       graph_(std::move(graph)),
       dtype_(dtype),
       trainable_(trainable),
-      parameters_(makeParameters(*device_, graph_, dtype, trainable)),
+      ranks_(*device_, placement),
+      parameters_(makeParameters(*device_, ranks_, graph_, dtype, trainable)),
       tower_(graph_.tower ? std::make_unique<Tower>(*device_, *graph_.tower, parameters_, dtype) : nullptr),
-      executor_(*device_, graph_, parameters_, dtype, imagesFrom(tower_.get())),
-      head_(*device_, parameters_[graph_.head]) {}
+      executor_(*device_, graph_, parameters_, dtype, imagesFrom(tower_.get()), &ranks_),
+      head_(*device_, ranks_, parameters_[graph_.head], graph_.headShares) {}
+
+void Model::publish(int64_t adapter) {
+  if (adapter == kNoAdapter) gatherWeights(false);
+  for (Parameter& parameter : parametersOf(adapter)) parameter.publish();
+}
+
+void Model::gatherWeights(bool whole) {
+  if (!ranks_.placement().shardWeights) return;
+  isGathered_ = false;
+  if (whole) ranks_.releaseMemory();
+  for (Parameter& parameter : parameters_) whole ? parameter.gather(true) : parameter.scatter();
+  isGathered_ = whole;
+}
+
+double Model::step(const OptimizerStep& settings, int64_t adapter) {
+  if (adapter == kNoAdapter) gatherWeights(false);
+  return stepAdamW(*device_, ranks_, parametersOf(adapter), settings);
+}
+
+std::vector<bool> Model::quantizable() const {
+  std::vector<bool> chosen;
+  for (int64_t matrices : executor_.linearWeights()) {
+    chosen.push_back(matrices > 0 && !graph_.weights[chosen.size()].auxiliary);
+  }
+  return chosen;
+}
 
 void Model::quantize() {
-  const std::vector<int64_t> matrices = executor_.linearWeights();
+  const std::vector<bool> chosen = quantizable();
   for (size_t i = 0; i < parameters_.size(); i++) {
-    if (matrices[i] > 0 && !graph_.weights[i].auxiliary) parameters_[i].quantize();
+    if (chosen[i]) parameters_[i].quantize();
   }
 }
 
 int64_t Model::attach(const AdapterSpec& spec, bool trainable) {
   require(!trainable_, "An adapter needs a frozen model, and this one was loaded for training.");
   const int64_t id = ++lastAdapterId_;
-  auto adapter = std::make_unique<Adapter>(*device_, id, spec, dtype_, trainable, parameters_,
+  auto adapter = std::make_unique<Adapter>(*device_, ranks_, id, spec, dtype_, trainable, parameters_,
                                            executor_.linearWeights());
   const Parameter* head = adapter->valueHead();
   require(head || !spec.layers.empty(), "The adapter has no layers.");
@@ -77,6 +115,7 @@ Parameter& Model::parameter(int64_t index, int64_t adapter) {
 }
 
 std::vector<float> Model::readMerged(int64_t index, int64_t firstRow, int64_t rowCount, int64_t adapter) {
+  require(ranks_.placement().worldSize == 1, "One rank does not have all that a merge takes.");
   std::vector<float> rows = parameter(index).read(WeightPart::value, firstRow, rowCount);
   if (const Adapter* found = find(adapter)) found->addTo(index, firstRow, rows);
   return rows;
@@ -88,19 +127,42 @@ int64_t Model::numbersPerSlot() const {
   return numbers;
 }
 
+int64_t Model::floatsPerRow(Keep keep, int64_t adapter) const {
+  // `Ranks::sum` holds what it sends and what it receives.
+  const int64_t exchanged = ranks_.placement().tpSize > 1 ? 2 * executor_.resultShape().cols : 0;
+  return executor_.floatsPerRow(keep, find(adapter)) + exchanged;
+}
+
 int64_t Model::computeBytes(Dtype dtype, bool quantized) const {
-  const std::vector<int64_t> matrices = executor_.linearWeights();
+  const std::vector<bool> chosen = quantizable();
   int64_t bytes = 0;
-  for (size_t i = 0; i < parameters_.size(); i++) {
-    if (matrices[i] == 0 || graph_.weights[i].auxiliary) {
-      bytes += parameters_[i].computeBytes(dtype);
-      continue;
-    }
-    // The answer must not depend on the form that this model's own weight has.
-    Parameter trial(*device_, graph_.weights[i], dtype, false);
-    if (quantized) trial.quantize();
-    bytes += trial.computeBytes(dtype);
-  }
+  for (size_t i = 0; i < chosen.size(); i++)
+    bytes += parameters_[i].computeBytes(dtype, quantized && chosen[i]);
+  return bytes;
+}
+
+int64_t Model::gatheredBytes(Dtype dtype, bool quantized) const {
+  const std::vector<bool> chosen = quantizable();
+  int64_t bytes = 0;
+  for (size_t i = 0; i < chosen.size(); i++)
+    bytes += parameters_[i].gatheredBytes(dtype, quantized && chosen[i]);
+  return bytes;
+}
+
+int64_t Model::borrowedBytes() const {
+  const auto borrowedBy = [&](const Parameter& parameter) {
+    return parameter.wholeGradientBytes() + parameter.gatheredBytes(dtype_, false);
+  };
+  // A tied head keeps its gradient while the layers borrow theirs.
+  const Parameter& head = parameters_[graph_.head];
+  int64_t most = 0;
+  for (const Parameter& other : parameters_) most = std::max(most, &other == &head ? 0 : borrowedBy(other));
+  return uses(graph_.ops, graph_.head) ? most + borrowedBy(head) : std::max(most, borrowedBy(head));
+}
+
+int64_t Model::masterBytes() const {
+  int64_t bytes = 0;
+  for (const Parameter& parameter : parameters_) bytes += parameter.masterBytes();
   return bytes;
 }
 
@@ -130,6 +192,7 @@ void Model::release(CacheUse use) {
   caches_[static_cast<int>(use)].reset();
   executor_.releaseArena();
   head_.releaseLogits();
+  ranks_.releaseMemory();
 }
 
 std::string Model::tune(const std::string& earlier) {
@@ -171,43 +234,68 @@ Samples Model::sample(const Nodes& nodes, const Queries& queries, std::span<cons
   require(!valueHeadOf(adapter), "A model with a value head cannot sample.");
   head_.check(queries, std::ssize(nodes.tokens));
   head_.check(queries, draws, topCount);
-  const Matrix hidden = executor_.forward(nodes, cache(CacheUse::sampling), Keep::nothing, find(adapter),
-                                          featuresOf(nodes, false));
-  return head_.sample(hidden, queries, draws, topCount);
+  require(isGathered_ || !ranks_.placement().shardWeights, "The weights must be gathered to sample.");
+  executor_.prepare(nodes, cache(CacheUse::sampling), Keep::nothing, find(adapter), featuresOf(nodes, false));
+  return head_.sample(executor_.forward(), queries, draws, topCount);
 }
 
-Matrix Model::forwardToScore(const Nodes& nodes, bool backward, int64_t adapter) {
-  const Adapter* found = find(adapter);
-  if (!backward) {
-    return executor_.forward(nodes, cache(CacheUse::scoring), Keep::nothing, found, featuresOf(nodes, false));
-  }
-  require(found ? found->isTrainable() : trainable_, "This model was not loaded for training.");
-  require(cache(CacheUse::scoring).hasGradients(), "The cache was made before any weight was trainable.");
-  const Keep keep = savers_.activationCheckpointing ? Keep::checkpoints : Keep::activations;
-  return executor_.forward(nodes, cache(CacheUse::scoring), keep, found, featuresOf(nodes, true));
+void Model::runScoring(const Nodes& nodes, bool backward, int64_t adapter,
+                       const std::function<void()>& checkHead,
+                       const std::function<void(const Matrix&, const Matrix&)>& runHead) {
+  const Placement& place = ranks_.placement();
+  const bool isTogether = place.replicas() > 1 && (backward || place.shardWeights);
+  const bool isEmpty = isTogether && nodes.tokens.empty();
+  const auto prepare = [&] {
+    checkHead();
+    const Adapter* found = find(adapter);
+    const Keep saved = savers_.activationCheckpointing ? Keep::checkpoints : Keep::activations;
+    const Keep keep = backward ? saved : Keep::nothing;
+    require(!backward || (found ? found->isTrainable() : trainable_),
+            "This model was not loaded for training.");
+    if (isEmpty) return executor_.prepareEmpty(keep, found);
+    KvCache& scoring = cache(CacheUse::scoring);
+    require(!backward || scoring.hasGradients(), "The cache was made before any weight was trainable.");
+    executor_.prepare(nodes, scoring, keep, found, featuresOf(nodes, backward));
+  };
+  gatherWeights(false);
+  isTogether ? ranks_.agree(prepare) : prepare();
+
+  const Matrix hidden = executor_.forward();
+  const Matrix dHidden = backward ? executor_.startBackward() : Matrix{};
+  Parameter& head = valueHeadOf(adapter) ? *valueHeadOf(adapter) : parameters_[graph_.head];
+  head.gather(false);
+  if (!isEmpty) runHead(hidden, dHidden);
+  head.endUse();
+  if (!backward) return;
+  // A tied head's gradient is reduced once the embedding has added to it.
+  if (head.shard().reducesEachPass && !uses(graph_.ops, graph_.head)) head.reduceGradient();
+  executor_.backward();
 }
 
 Scores Model::score(const Nodes& nodes, const Queries& queries, const Targets& targets, bool backward,
                     int64_t adapter) {
-  require(!valueHeadOf(adapter), "A model with a value head gives no logprobs.");
-  head_.check(queries, std::ssize(nodes.tokens));
-  head_.check(queries, targets);
-  require(targets.tokens.empty() || targets.hasGradients() == backward,
-          "Targets have gradients in a backward pass, and only there.");
-  const Matrix hidden = forwardToScore(nodes, backward, adapter);
-  head_.score(hidden, queries, targets, backward ? executor_.startBackward() : Matrix{});
-  if (backward) executor_.backward();
+  const auto check = [&] {
+    require(!valueHeadOf(adapter), "A model with a value head gives no logprobs.");
+    head_.check(queries, std::ssize(nodes.tokens));
+    head_.check(queries, targets);
+    require(targets.tokens.empty() || targets.hasGradients() == backward,
+            "Targets have gradients in a backward pass, and only there.");
+  };
+  runScoring(nodes, backward, adapter, check, [&](const Matrix& hidden, const Matrix& dHidden) {
+    head_.score(hidden, queries, targets, dHidden);
+  });
   return head_.readScores(std::ssize(targets.tokens));
 }
 
 std::vector<float> Model::values(const Nodes& nodes, const ValueQueries& queries, bool backward,
                                  int64_t adapter) {
-  Parameter* weight = valueHeadOf(adapter);
-  require(weight != nullptr, "This model has no value head.");
-  ValueHead::check(queries, std::ssize(nodes.tokens), backward);
-  const Matrix hidden = forwardToScore(nodes, backward, adapter);
-  valueHead_.run(*weight, hidden, queries, backward ? executor_.startBackward() : Matrix{});
-  if (backward) executor_.backward();
+  const auto check = [&] {
+    require(valueHeadOf(adapter) != nullptr, "This model has no value head.");
+    ValueHead::check(queries, std::ssize(nodes.tokens), backward);
+  };
+  runScoring(nodes, backward, adapter, check, [&](const Matrix& hidden, const Matrix& dHidden) {
+    valueHead_.run(*valueHeadOf(adapter), hidden, queries, dHidden);
+  });
   return valueHead_.read(std::ssize(queries.rows));
 }
 

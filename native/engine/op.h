@@ -20,6 +20,8 @@ struct OpSetup {
   /// What the model's weights, keys and values are stored as.
   Dtype dtype = Dtype::float32;
   ImageSetup images{};
+  /// It is null in a vision tower, which every rank runs whole.
+  Ranks* ranks = nullptr;
 
   /// Throws unless the numbers of inputs and weights are within these bounds.
   void expect(size_t minInputs, size_t maxInputs, size_t minWeights, size_t maxWeights) const;

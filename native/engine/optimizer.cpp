@@ -21,63 +21,68 @@ void check(const OptimizerStep& s) {
   require(fits(s.epsilon) && s.epsilon >= FLT_MIN, "Adam's epsilon must be positive.");
 }
 
-double gradientNorm(Device& device, const std::vector<Parameter*>& parameters) {
+/// The sum of the squares of the gradients that this rank adds to the norm.
+double sumOfSquares(Device& device, const std::vector<Parameter*>& parameters) {
   Buffer<double> sums(device, std::ssize(parameters));
   for (int64_t i = 0; i < std::ssize(parameters); i++) {
+    if (!parameters[i]->shard().isCounted || parameters[i]->shard().rows == 0) continue;
     device.launch(kernel::SumSquares{parameters[i]->part(WeightPart::gradient), sums.data() + i});
   }
   const std::vector<double> squares = sums.read(std::ssize(parameters));
-  return std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
+  return std::accumulate(squares.begin(), squares.end(), 0.0);
+}
+
+/// It allocates whatever state the weight lacks.
+kernel::AdamW updateOf(Parameter& parameter, const OptimizerStep& settings, uint64_t noiseCounter) {
+  const double step = static_cast<double>(settings.step);
+  return {
+      .weight = parameter.part(WeightPart::value),
+      .gradient = parameter.part(WeightPart::gradient),
+      .firstMoment = parameter.moment(WeightPart::firstMoment).onDevice(),
+      .secondMoment = parameter.moment(WeightPart::secondMoment).onDevice(),
+      .packed = parameter.packedShard(),
+      .noiseKey = moment_code::scramble(static_cast<uint32_t>(noiseCounter)),
+      .gradientScale = 1,
+      .firstRate = static_cast<float>(1 - settings.beta1),
+      .secondRate = static_cast<float>(1 - settings.beta2),
+      .epsilon = static_cast<float>(settings.epsilon),
+      .decay = static_cast<float>(1 - settings.learningRate * settings.weightDecay),
+      .stepSize = static_cast<float>(settings.learningRate / (1 - std::pow(settings.beta1, step))),
+      .secondCorrection = static_cast<float>(1 / std::sqrt(1 - std::pow(settings.beta2, step))),
+  };
 }
 
 }  // namespace
 
-double stepAdamW(Device& device, std::span<Parameter> parameters, const OptimizerStep& settings) {
-  check(settings);
+double stepAdamW(Device& device, Ranks& ranks, std::span<Parameter> parameters,
+                 const OptimizerStep& settings) {
   std::vector<Parameter*> trained;
-  for (Parameter& parameter : parameters) {
-    if (!parameter.spec().frozen) trained.push_back(&parameter);
+  std::vector<kernel::AdamW> updates;
+  // All state is allocated before any weight changes, so that a lack of memory cannot leave half a step.
+  ranks.agree([&] {
+    check(settings);
+    for (Parameter& parameter : parameters) {
+      if (parameter.spec().frozen) continue;
+      trained.push_back(&parameter);
+      updates.push_back(updateOf(parameter, settings, settings.step * parameters.size() + updates.size()));
+    }
+  });
+  for (Parameter* parameter : trained) {
+    if (!parameter->shard().reducesEachPass) parameter->reduceGradient();
   }
-  const double norm = gradientNorm(device, trained);
+  const double norm = std::sqrt(ranks.total(sumOfSquares(device, trained)));
   if (!std::isfinite(norm)) {
-    clearGradients(device, parameters);
+    for (Parameter* parameter : trained) parameter->clearGradient();
     return norm;
   }
 
-  // All state is allocated before any weight changes, so that a lack of memory cannot leave half a step.
   const double clip = settings.gradClipNorm > 0 ? std::min(1.0, settings.gradClipNorm / (norm + 1e-6)) : 1;
-  const double step = static_cast<double>(settings.step);
-  std::vector<kernel::AdamW> updates;
-  for (Parameter* one : trained) {
-    Parameter& parameter = *one;
-    updates.push_back({
-        .weight = parameter.part(WeightPart::value),
-        .gradient = parameter.part(WeightPart::gradient),
-        .firstMoment = parameter.moment(WeightPart::firstMoment).onDevice(),
-        .secondMoment = parameter.moment(WeightPart::secondMoment).onDevice(),
-        .packed = parameter.isMatrix() ? parameter.packed() : PackedWeight{},
-        .noiseKey =
-            moment_code::scramble(static_cast<uint32_t>(settings.step * parameters.size() + updates.size())),
-        .gradientScale = static_cast<float>(clip),
-        .firstRate = static_cast<float>(1 - settings.beta1),
-        .secondRate = static_cast<float>(1 - settings.beta2),
-        .epsilon = static_cast<float>(settings.epsilon),
-        .decay = static_cast<float>(1 - settings.learningRate * settings.weightDecay),
-        .stepSize = static_cast<float>(settings.learningRate / (1 - std::pow(settings.beta1, step))),
-        .secondCorrection = static_cast<float>(1 / std::sqrt(1 - std::pow(settings.beta2, step))),
-    });
+  for (kernel::AdamW& update : updates) {
+    update.gradientScale = static_cast<float>(clip);
+    if (update.weight.rows > 0) device.launch(update);
   }
-  for (size_t i = 0; i < trained.size(); i++) {
-    device.launch(updates[i]);
-    if (!trained[i]->isMatrix()) trained[i]->refresh();
-  }
+  for (Parameter* parameter : trained) parameter->publish();
   return norm;
-}
-
-void clearGradients(Device& device, std::span<Parameter> parameters) {
-  for (Parameter& parameter : parameters) {
-    if (parameter.hasGradient()) zero(device, parameter.part(WeightPart::gradient));
-  }
 }
 
 }  // namespace espalier

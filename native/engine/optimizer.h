@@ -18,9 +18,8 @@ struct OptimizerStep {
 };
 
 /// Applies and clears the gradients, and returns their norm before clipping.
-/// If that is not finite, it only clears them.
-double stepAdamW(Device& device, std::span<Parameter> parameters, const OptimizerStep& settings);
-
-void clearGradients(Device& device, std::span<Parameter> parameters);
+/// If that is not finite, it only clears them. Every rank must call it, and each updates its own shards.
+double stepAdamW(Device& device, Ranks& ranks, std::span<Parameter> parameters,
+                 const OptimizerStep& settings);
 
 }  // namespace espalier

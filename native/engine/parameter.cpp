@@ -34,20 +34,35 @@ bool isMoment(WeightPart part) {
 
 }  // namespace
 
-Parameter::Parameter(Device& device, WeightSpec spec, Dtype dtype, bool trainable)
+Parameter::Parameter(Device& device, Ranks& ranks, WeightSpec spec, Dtype dtype, bool trainable,
+                     WeightUse use)
     : device_(device),
+      ranks_(ranks),
       spec_(checked(std::move(spec))),
       dtype_(spec_.float32 ? Dtype::float32 : dtype),
       trainable_(trainable && !spec_.frozen),
+      shard_(ranks.placement(), spec_, trainable_, use),
       packed_(device),
       vector_(device, isMatrix() ? 0 : cols()),
       master_(device),
       gradient_(device),
-      firstMoment_(device, moment_code::Order::first, rows(), cols()),
-      secondMoment_(device, moment_code::Order::second, rows(), cols()) {}
+      firstMoment_(device, moment_code::Order::first, shard_.rows, cols()),
+      secondMoment_(device, moment_code::Order::second, shard_.rows, cols()) {}
+
+PackedWeight Parameter::packedAt(DevicePointer<std::byte> data, int64_t rows) const {
+  return {data, rows, cols(), dtype_, storesCodes(quantized_)};
+}
 
 PackedWeight Parameter::packed() {
-  return {packed_.reserve(computeBytes(dtype_)), rows(), cols(), dtype_, storesCodes()};
+  if (!shard_.ofComputeCopy) return packedAt(packed_.reserve(computeBytes(dtype_, quantized_)), rows());
+  return packedAt(lentCopy_ ? asBytes(lentCopy_->memory.data()) : gathered_.data(), rows());
+}
+
+PackedWeight Parameter::packedShard() {
+  if (!shard_.isPackable) return {};
+  const int64_t before = shard_.ofComputeCopy ? 0 : shard_.index * shard_.rowsEach;
+  const DevicePointer<std::byte> data = packed_.reserve(computeBytes(dtype_, quantized_));
+  return packedAt(data + packedBytes(before, dtype_, quantized_), shard_.rowsEach);
 }
 
 void Parameter::quantize() {
@@ -56,18 +71,36 @@ void Parameter::quantize() {
   quantized_ = true;
 }
 
-bool Parameter::storesCodes() const {
-  return quantized_ && cols() % nf4::kBlock == 0;
+bool Parameter::storesCodes(bool quantized) const {
+  return quantized && cols() % nf4::kBlock == 0;
 }
 
-int64_t Parameter::computeBytes(Dtype dtype) const {
-  if (storesCodes()) return nf4::packedBytes(rows(), cols());
-  return isMatrix() ? device_.packedBytes(rows(), cols(), dtype) : cols() * bytesOf(Dtype::float32);
+int64_t Parameter::packedBytes(int64_t rows, Dtype dtype, bool quantized) const {
+  return storesCodes(quantized) ? nf4::packedBytes(rows, cols()) : device_.packedBytes(rows, cols(), dtype);
+}
+
+int64_t Parameter::computeBytes(Dtype dtype, bool quantized) const {
+  if (!isMatrix()) return cols() * bytesOf(Dtype::float32);
+  if (shard_.ofComputeCopy) return packedBytes(shard_.rowsEach, dtype, quantized);
+  return packedBytes(shard_.isPackable ? paddedRows() : rows(), dtype, quantized);
+}
+
+int64_t Parameter::gatheredBytes(Dtype dtype, bool quantized) const {
+  return shard_.ofComputeCopy ? packedBytes(paddedRows(), dtype, quantized) : 0;
+}
+
+int64_t Parameter::masterBytes() const {
+  return spec_.frozen ? 0 : shard_.rows * cols() * bytesOf(Dtype::float32);
+}
+
+int64_t Parameter::wholeGradientBytes() const {
+  return trainable_ && shard_.holders > 1 ? paddedRows() * cols() * bytesOf(Dtype::float32) : 0;
 }
 
 int64_t Parameter::trainingBytes(bool adam8bit) const {
   if (spec_.frozen) return 0;
-  return 2 * rows() * cols() * bytesOf(Dtype::float32) + 2 * firstMoment_.bytes(hasCodedMoments(adam8bit));
+  const int64_t unreduced = shard_.reducesEachPass ? 0 : wholeGradientBytes();
+  return 2 * masterBytes() + unreduced + 2 * firstMoment_.bytes(hasCodedMoments(adam8bit));
 }
 
 bool Parameter::hasCodedMoments(bool adam8bit) const {
@@ -90,37 +123,47 @@ Moment& Parameter::moment(WeightPart part) {
 }
 
 Matrix Parameter::part(WeightPart part) {
-  return {bufferOf(part).reserve(rows() * cols()), rows(), cols()};
+  return {bufferOf(part).reserve(shard_.rows * cols()), shard_.rows, cols()};
 }
 
-void Parameter::setComputeCopy(const Matrix& source, int64_t firstRow) {
-  if (isMatrix()) {
-    device_.launch(kernel::PackWeight{source, packed(), firstRow});
-  } else {
-    device_.launch(kernel::Round{source, vector(), dtype_});
+Matrix Parameter::gradient() {
+  if (shard_.holders == 1) return part(WeightPart::gradient);
+  const int64_t floats = paddedRows() * cols();
+  if (!shard_.reducesEachPass) return {unreduced_.reserve(floats), rows(), cols()};
+  if (!lentGradient_) {
+    lentGradient_ = ranks_.loans().take(floats);
+    zero(device_, {lentGradient_->memory.data(), paddedRows(), cols()});
   }
+  return {lentGradient_->memory.data(), rows(), cols()};
+}
+
+void Parameter::clearGradient() {
+  if (gradient_.data()) zero(device_, part(WeightPart::gradient));
+  lentGradient_.reset();
+  unreduced_.clear();
 }
 
 void Parameter::write(WeightPart part, std::span<const float> values) {
-  require(std::ssize(values) == rows() * cols(), "The weight ", spec_.name, " needs ", rows() * cols(),
-          " numbers, not ", values.size(), ".");
+  require(std::ssize(values) == shard_.rows * cols(), "The weight ", spec_.name, " needs ",
+          shard_.rows * cols(), " numbers, not ", values.size(), ".");
   writeRows(0, values, part);
 }
 
 void Parameter::writeRows(int64_t firstRow, std::span<const float> values, WeightPart which) {
   const int64_t count = std::ssize(values) / cols();
-  require(count > 0 && count * cols() == std::ssize(values) && firstRow >= 0 && count <= rows() - firstRow,
-          "The weight ", spec_.name, " does not have whole rows for ", values.size(), " numbers from row ",
-          firstRow, " on.");
   require(
-      firstRow % kRowsPackedTogether == 0 && (count % kRowsPackedTogether == 0 || firstRow + count == rows()),
-      "The weight ", spec_.name, " must be written in multiples of ", kRowsPackedTogether, " rows.");
+      count > 0 && count * cols() == std::ssize(values) && firstRow >= 0 && count <= shard_.rows - firstRow,
+      "The weight ", spec_.name, " does not have whole rows for ", values.size(), " numbers from row ",
+      firstRow, " on.");
+  require(firstRow % kRowsPackedTogether == 0 &&
+              (count % kRowsPackedTogether == 0 || firstRow + count == shard_.rows),
+          "The weight ", spec_.name, " must be written in multiples of ", kRowsPackedTogether, " rows.");
   if (isMoment(which)) return moment(which).write(firstRow, values);
   if (which == WeightPart::gradient) {
     return device_.upload(std::as_bytes(values), asBytes(part(which).data + firstRow * cols()));
   }
   std::vector<float> decoded;
-  if (quantized_ && !storesCodes()) {
+  if (quantized_ && !storesCodes(true)) {
     static_assert(kRowsPackedTogether % nf4::kBlock == 0, "No block may span two writes.");
     decoded.assign(values.begin(), values.end());
     nf4::roundToLevels(decoded);
@@ -130,11 +173,16 @@ void Parameter::writeRows(int64_t firstRow, std::span<const float> values, Weigh
   const DevicePointer<float> target =
       trainable_ ? part(WeightPart::value).data + firstRow * cols() : passing.data();
   device_.upload(std::as_bytes(values), asBytes(target));
-  setComputeCopy({target, count, cols()}, firstRow);
+  const Matrix source{target, count, cols()};
+  if (shard_.isPackable) {
+    device_.launch(kernel::PackWeight{source, packedShard(), firstRow});
+  } else if (shard_.holders == 1) {
+    device_.launch(kernel::Round{source, vector(), dtype_});
+  }
 }
 
 std::vector<float> Parameter::read(WeightPart part, int64_t firstRow, int64_t rowCount) {
-  require(firstRow >= 0 && rowCount > 0 && rowCount <= rows() - firstRow, "The weight ", spec_.name,
+  require(firstRow >= 0 && rowCount > 0 && rowCount <= shard_.rows - firstRow, "The weight ", spec_.name,
           " does not have ", rowCount, " rows from row ", firstRow, " on.");
   if (isMoment(part)) return moment(part).read(firstRow, rowCount);
   const int64_t size = rowCount * cols();
@@ -149,7 +197,7 @@ std::vector<float> Parameter::read(WeightPart part, int64_t firstRow, int64_t ro
   std::iota(wanted.begin(), wanted.end(), firstRow);
   Buffer<int32_t> ids(device_);
   Buffer<float> unpacked(device_, size);
-  device_.launch(kernel::Embed{packed(), ids.assign(wanted), {unpacked.data(), rowCount, cols()}});
+  device_.launch(kernel::Embed{packedShard(), ids.assign(wanted), {unpacked.data(), rowCount, cols()}});
   return unpacked.read(size);
 }
 

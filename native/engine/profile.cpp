@@ -46,6 +46,33 @@ void ProfiledDevice::timed(const std::string& op, const Work& work) {
   if (phase_) addCall(phase_->ops[op], start);
 }
 
+/// Its times include the wait for the slowest rank.
+class ProfiledDevice::Group final : public Collectives {
+ public:
+  Group(ProfiledDevice& device, std::shared_ptr<Collectives> group)
+      : device_(device), group_(std::move(group)) {}
+
+  int64_t rank() const override { return group_->rank(); }
+  int64_t size() const override { return group_->size(); }
+  void allGather(DevicePointer<float> own, DevicePointer<float> parts, int64_t words) override {
+    device_.timed("AllGather", [&] { group_->allGather(own, parts, words); });
+  }
+  void allToAll(DevicePointer<float> sent, DevicePointer<float> received, int64_t words) override {
+    device_.timed("AllToAll", [&] { group_->allToAll(sent, received, words); });
+  }
+  void reduceScatter(DevicePointer<float> parts, int64_t words) override {
+    device_.timed("ReduceScatter", [&] { group_->reduceScatter(parts, words); });
+  }
+
+ private:
+  ProfiledDevice& device_;
+  std::shared_ptr<Collectives> group_;
+};
+
+std::shared_ptr<Collectives> ProfiledDevice::connect(std::shared_ptr<HostCollectives> ranks) {
+  return std::make_shared<Group>(*this, device_->connect(std::move(ranks)));
+}
+
 void ProfiledDevice::notePeak() {
   if (phase_) phase_->peakBytes = std::max(phase_->peakBytes, denseBytes_);
 }

@@ -56,9 +56,14 @@ class ProfiledDevice final : public Device {
   std::string tune(std::span<const ProductShape> shapes, const std::string& earlier) override {
     return device_->tune(shapes, earlier);
   }
+  std::shared_ptr<Collectives> connect(std::shared_ptr<HostCollectives> ranks) override;
+  int64_t firstArrayBytes(const PackedWeight& weight) const override {
+    return device_->firstArrayBytes(weight);
+  }
 
  private:
   friend class PhaseTimer;
+  class Group;
 
   template <class Work>
   void timed(const std::string& op, const Work& work);

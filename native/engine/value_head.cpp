@@ -32,7 +32,7 @@ void ValueHead::run(Parameter& weight, const Matrix& hidden, const ValueQueries&
     const Matrix dValues{dValues_.data() + first, rows, 1};
     const Matrix dInputs =
         dHidden.data ? Matrix{dInputs_.reserve(inputs.size()), rows, inputs.cols} : Matrix{};
-    const Matrix dWeight = weight.isTrainable() ? weight.part(WeightPart::gradient) : Matrix{};
+    const Matrix dWeight = weight.isTrainable() ? weight.gradient() : Matrix{};
     device_.launch(kernel::LinearBackward{inputs, weight.packed(), dValues, {dInputs, false}, dWeight, {}});
     device_.launch(kernel::ScatterAddRows{dInputs, rows_.data() + first, dHidden});
   }

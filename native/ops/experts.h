@@ -108,8 +108,8 @@ class ExpertLinear final : public Op {
         .scale = lora->scale,
         .dOut = c.outputGradient(),
         .dX = dX,
-        .dDown = lora->down->part(WeightPart::gradient),
-        .dUp = lora->up->part(WeightPart::gradient),
+        .dDown = lora->down->gradient(),
+        .dUp = lora->up->gradient(),
     });
   }
 };

@@ -38,8 +38,8 @@ class Linear final : public Op {
         .scale = lora->scale,
         .dOut = c.outputGradient(),
         .dX = dX,
-        .dDown = lora->down->part(WeightPart::gradient),
-        .dUp = lora->up->part(WeightPart::gradient),
+        .dDown = lora->down->gradient(),
+        .dUp = lora->up->gradient(),
     });
   }
 };

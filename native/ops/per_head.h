@@ -113,8 +113,8 @@ class HeadLinear final : public Op {
         .dOut = c.outputGradient(),
         .dX = c.inputGradient(0),
         .dWeight = c.weightGradient(0),
-        .dDown = lora ? lora->down->part(WeightPart::gradient) : Matrix{},
-        .dUp = lora ? lora->up->part(WeightPart::gradient) : Matrix{},
+        .dDown = lora ? lora->down->gradient() : Matrix{},
+        .dUp = lora ? lora->up->gradient() : Matrix{},
     });
   }
 

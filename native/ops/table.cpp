@@ -1,4 +1,5 @@
 // The ops that a graph can name.
+#include "ops/across_ranks.h"
 #include "ops/activation.h"
 #include "ops/add.h"
 #include "ops/attention.h"
@@ -52,6 +53,8 @@ std::unique_ptr<Op> makeOp(const OpSetup& setup) {
       {"silu", make<ops::Activation<ActivationFunction::silu>>},
       {"slice", make<ops::Slice>},
       {"sliceHeads", make<ops::SliceHeads>},
+      {"sumRanks", make<ops::SumRanks>},
+      {"toRanks", make<ops::ToRanks>},
   };
   const auto found = table.find(setup.spec.kind);
   require(found != table.end(), "the engine has no such op");

@@ -20,7 +20,7 @@ if(ESPALIER_CUDA)
   file(GLOB CUDA_TEST_SOURCES CONFIGURE_DEPENDS cuda/*.cpp)
   add_executable(cuda_tests ${CUDA_TEST_SOURCES} cases.cpp side.cpp adapter_kernels_test.cpp adapter_test.cpp
                  expert_kernels_test.cpp experts_test.cpp memory_test.cpp model_test.cpp per_head_test.cpp
-                 vision_test.cpp)
+                 ranks_test.cpp vision_test.cpp)
   set_target_properties(cuda_tests PROPERTIES UNITY_BUILD OFF)
   target_compile_options(cuda_tests PRIVATE -O1)
   target_precompile_headers(cuda_tests PRIVATE <gtest/gtest.h> <algorithm> <cmath> <functional> <random> <span>

@@ -16,7 +16,8 @@ class AdapterKernels : public OnEachDevice {
   double tolerance() const { return dtype() == Dtype::float32 ? 1e-5 : 1.5e-2; }
 
   Parameter frozen(Side& side, int64_t outputs, int64_t inputs, const Floats& values, bool quantized) const {
-    Parameter weight(side.device(), {"weight", {outputs, inputs}}, dtype(), false);
+    Parameter weight(side.device(), side.ranks(), {"weight", {outputs, inputs}}, dtype(), false,
+                     WeightUse::layer);
     if (quantized) weight.quantize();
     weight.write(WeightPart::value, values);
     return weight;
@@ -206,7 +207,8 @@ TEST_P(AdapterKernels, AWeightCanBeWrittenInParts) {
     const Floats values = s.numbers(kRows * inputs);
     const std::span all(values);
     for (const auto& [trainable, quantized] : {std::pair{false, false}, {false, true}, {true, false}}) {
-      Parameter weight(s.device(), {"weight", {kRows, inputs}}, dtype(), trainable);
+      Parameter weight(s.device(), s.ranks(), {"weight", {kRows, inputs}}, dtype(), trainable,
+                       WeightUse::layer);
       if (quantized) weight.quantize();
       weight.writeRows(kRowsPackedTogether, all.subspan(kRowsPackedTogether * inputs));
       weight.writeRows(0, all.first(kRowsPackedTogether * inputs));

@@ -43,7 +43,8 @@ TEST(Engine, RefusesAGraphThatDoesNotFit) {
 
 TEST(Engine, SaysWhatAWeightNeedsBeforeItFailsToAllocateIt) {
   const auto device = anyDevice();
-  Parameter huge(*device, {"huge", {1 << 26, 1 << 26}}, Dtype::float32, true);
+  Ranks alone(*device, {});
+  Parameter huge(*device, alone, {"huge", {1 << 26, 1 << 26}}, Dtype::float32, true, WeightUse::layer);
   EXPECT_GE(huge.computeBytes(Dtype::float32), int64_t{4} << 52);
   EXPECT_EQ(huge.trainingBytes(false), int64_t{16} << 52);
   EXPECT_EQ(huge.trainingBytes(true), (int64_t{10} << 52) + (int64_t{8} << 44));

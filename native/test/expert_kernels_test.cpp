@@ -193,7 +193,8 @@ TEST_P(ExpertKernels, ARowHasTheSameBitsInAnyBatchAndFromQuantizedWeightsAsFromT
   constexpr int64_t kRows = 70, kSlots = 2, kExperts = 5, kInputs = 64, kOutputs = 27;
   Side s(device(3));
   const auto stack = [&](const Floats& values, bool quantized) {
-    Parameter weight(s.device(), {"stack", {kExperts * kOutputs, kInputs}}, dtype(), false);
+    Parameter weight(s.device(), s.ranks(), {"stack", {kExperts * kOutputs, kInputs}}, dtype(), false,
+                     WeightUse::layer);
     if (quantized) weight.quantize();
     weight.write(WeightPart::value, values);
     return weight;

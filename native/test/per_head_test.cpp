@@ -92,8 +92,8 @@ TEST_P(HeadLinears, GiveAQuantizedWeightTheBitsOfItsDecodedNumbers) {
       Side s(device(2));
       kernel::HeadWeights by = weights(s, size, transposed);
       const WeightSpec spec{"weight", {by.weight.outputs, size.inputs}};
-      Parameter coded(s.device(), spec, dtype(), false);
-      Parameter decoded(s.device(), spec, dtype(), false);
+      Parameter coded(s.device(), s.ranks(), spec, dtype(), false, WeightUse::layer);
+      Parameter decoded(s.device(), s.ranks(), spec, dtype(), false, WeightUse::layer);
       coded.quantize();
       coded.write(WeightPart::value, s.numbers(by.weight.outputs * size.inputs));
       decoded.write(WeightPart::value, coded.read(WeightPart::value));

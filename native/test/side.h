@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "engine/buffer.h"
+#include "engine/ranks.h"
 #include "test/cases.h"
 
 namespace espalier::test {
@@ -22,6 +22,7 @@ class Side {
   ~Side();
 
   Device& device() const { return *device_; }
+  Ranks& ranks() { return alone_; }
   bool isCuda() const { return device_->activationDtype(Dtype::bfloat16) == Dtype::bfloat16; }
   void launch(const Kernel& kernel) const { device_->launch(kernel); }
 
@@ -69,6 +70,7 @@ class Side {
   Matrix tiled(int64_t rows, int64_t cols, Dtype dtype, Floats values);
 
   std::shared_ptr<Device> device_;
+  Ranks alone_{*device_, {}};
   std::mt19937 random_{1};
   std::vector<std::pair<DevicePointer<std::byte>, int64_t>> allocations_;
 };

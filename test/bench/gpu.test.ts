@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { Registry } from "espalier-rl";
 import { afterAll, describe, expect, it } from "vitest";
 import { matrixWeights } from "../../bench/floor.js";
-import { gibibytesOf, limitsOf } from "../../bench/gpu/cards.js";
+import { gibibytesOf, gpuCount, limitsOf } from "../../bench/gpu/cards.js";
 import { steadyPasses } from "../../bench/gpu/decoding.js";
 import { parseFlags } from "../../bench/gpu/flags.js";
 import { judgeLearning, learningJobOf } from "../../bench/gpu/learning.js";
@@ -184,7 +184,12 @@ describe("the check's programs", () => {
 describe("the check's flags", () => {
   it("run the chosen stages in their usual order", () => {
     expect(parseFlags(["--only", "decode,ops"]).stages).toEqual(["ops", "decode"]);
-    expect(parseFlags([]).stages).toHaveLength(8);
+    expect(parseFlags([]).stages).toHaveLength(9);
+  });
+
+  it("count the GPUs that the ranks may use", () => {
+    const listed = "GPU 0: NVIDIA H100 (UUID: GPU-1)\nGPU 1: NVIDIA H100 (UUID: GPU-2)\n";
+    expect([gpuCount(listed), gpuCount(listed, "1"), gpuCount("")]).toEqual([2, 1, 0]);
   });
 
   it.each([

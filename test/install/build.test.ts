@@ -67,3 +67,18 @@ test("the script fails in one line, before it touches the build", async () => {
     stderr: "error: ESPALIER_CUDA is 1, but nvcc was not found on PATH or under CUDA_HOME.",
   });
 });
+
+test("MPI is added once the engine is built, and a broken one costs nothing else", () => {
+  const { path, env } = fakeMachine({ "mpi/bin/mpicxx": "" });
+  const build = (isBroken: boolean, more = {}) => {
+    const cmakeJs = (args: readonly string[]) => !(isBroken && args.includes("--CDESPALIER_MPI=ON"));
+    buildEngine(path("build"), { ...env, MPI_HOME: path("mpi"), ...more }, { cmakeJs, say: () => {} });
+    return JSON.parse(readFileSync(path("build/cuda.json"), "utf8")).mpi;
+  };
+  expect(build(false)).toEqual({ compiler: path("mpi/bin/mpicxx") });
+  expect(build(true).skipped).toContain("mpicxx failed");
+  expect(build(false, { ESPALIER_MPI: "0" }).skipped).toBe("ESPALIER_MPI was 0.");
+  expect(build(false, { MPI_HOME: "" }).skipped).toContain("mpicxx was not found");
+  expect(() => build(true, { ESPALIER_MPI: "1" })).toThrow("The MPI module was not built");
+  expect(() => build(false, { ESPALIER_MPI: "1", MPI_HOME: "" })).toThrow("ESPALIER_MPI is 1");
+});

@@ -36,6 +36,13 @@ test("the conformance suite passes", async () => {
   for (const part of ["adapters", "value heads"]) expect(stdout).toMatch(new RegExp(`✓.* ${part} on cuda`));
 });
 
+test("several ranks pass their suite over NCCL", async () => {
+  const env = { ESPALIER_TEST_BACKEND: "cuda", ESPALIER_EMULATOR_MEMORY_MIB: "2048", NO_COLOR: "1" };
+  const options = { env: { ...env, CUDA_VISIBLE_DEVICES: "0,1,2,3" }, preferLocal: true };
+  const { stdout } = await execa("vitest", ["run", "--reporter", "verbose", ...SUITES.ranks], options);
+  expect(stdout).toMatch(/✓.* in bfloat16 > 4 tensor trains at its sampled logprobs/);
+});
+
 // The rest of this suite takes minutes on the emulator. `check:gpu` runs all of it.
 test("each family matches transformers, and trains at its sampled logprobs", async () => {
   const env = { ESPALIER_TEST_BACKEND: "cuda", ESPALIER_EMULATOR_MEMORY_MIB: "2048", NO_COLOR: "1" };

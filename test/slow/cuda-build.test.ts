@@ -42,6 +42,17 @@ describe.skipIf("skipped" in plan)("the CUDA device, compiled by nvcc with warni
     expect(uses.some(({ kernel }) => dynamicBytes.get(kernel))).toBe(true);
   });
 
+  // CI installs NCCL. Elsewhere, the device is built without it if it is missing.
+  test.runIf(switchOf(process.env, "ESPALIER_CUDA"))("finds all that it calls in NCCL", async () => {
+    const env = { ESPALIER_CUDA_ADDON: resolve(FOLDER, "Release/espalier-cuda.node") };
+    const { collectives } = JSON.parse((await espalier("check --json", { env })).stdout);
+    expect(collectives).toContainEqual({
+      name: "nccl",
+      usable: true,
+      detail: expect.stringMatching(/^NCCL 2\./),
+    });
+  });
+
   test.skipIf(HAS_DRIVER)("loads, and says that there is no driver", async () => {
     const env = { ESPALIER_CUDA_ADDON: resolve(FOLDER, "Release/espalier-cuda.node") };
     expect(await espalier("serve --model-path tiny --backend cuda", { env })).toMatchObject({

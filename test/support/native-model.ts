@@ -14,6 +14,7 @@ import { cpuNeeds } from "../../packages/backends/src/cpu.js";
 import { loadAddon } from "../../packages/backends/src/engine/addon.js";
 import { EngineModel } from "../../packages/backends/src/engine/engine-model.js";
 import { MemoryPool } from "../../packages/backends/src/engine/memory-pool.js";
+import { onOneDevice } from "../../packages/backends/src/engine/placed-model.js";
 
 /** Settings of a test model. `spareBytes` is the memory left beside its weights. */
 export interface TestModelOptions {
@@ -60,7 +61,7 @@ export async function nativeTiny({ spareBytes = 2 ** 30, memory, ...options }: T
       reservedBytes: 0,
       takesTurns: options.takesTurns ?? false,
       memory: memory ?? new MemoryPool(() => held + spareBytes),
-      createModel: () => native,
+      createModel: () => onOneDevice(native, source.graph.weights),
     },
   );
   onTestFinished(() => model.close());

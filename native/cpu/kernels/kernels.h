@@ -20,6 +20,7 @@ void run(const kernel::HeadLinearBackward&, Workers&);
 // rows.cpp
 void run(const kernel::GatherRows&, Workers&);
 void run(const kernel::ScatterAddRows&, Workers&);
+void run(const kernel::SumRows&, Workers&);
 void run(const kernel::CopyColumns&, Workers&);
 // pointwise.cpp
 void run(const kernel::Round&, Workers&);

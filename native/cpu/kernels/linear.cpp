@@ -154,9 +154,10 @@ void run(const kernel::Embed& k, Workers& workers) {
   if (k.table.quantized) return embedCoded(k, workers);
   const Strided<float> panels = panelsOf(k.table);
   workers.each(k.out.rows, k.out.cols * 4, [&](int64_t row) {
-    const int64_t id = k.ids.raw[row];
-    const float* words = panels.row(id / kPanelCols) + id % kPanelCols;
+    const int64_t id = k.ids.raw[row] - k.firstId;
     float* out = rowOf(k.out, row);
+    if (id < 0 || id >= k.table.outputs) return std::fill(out, out + k.out.cols, 0.0f);
+    const float* words = panels.row(id / kPanelCols) + id % kPanelCols;
     for (int64_t col = 0; col < k.out.cols; col++) {
       if (k.table.dtype == Dtype::float32) {
         out[col] = words[col * kPanelCols];

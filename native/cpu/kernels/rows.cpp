@@ -26,7 +26,20 @@ void run(const kernel::ScatterAddRows& k, Workers& workers) {
     const int64_t col = begin * kStrip;
     const int64_t width = std::min(end * kStrip, k.source.cols) - col;
     for (int64_t row = 0; row < k.source.rows; row++) {
-      copyOrAdd(rowOf(k.source, row) + col, rowOf(k.target, k.ids.raw[row]) + col, width, true);
+      const int64_t id = k.ids.raw[row] - k.firstId;
+      if (id < 0 || id >= k.target.rows) continue;
+      copyOrAdd(rowOf(k.source, row) + col, rowOf(k.target, id) + col, width, true);
+    }
+  });
+}
+
+void run(const kernel::SumRows& k, Workers& workers) {
+  constexpr int64_t kStretch = 1024;
+  workers.each(divideUp(k.out.cols, kStretch), k.source.rows * kStretch / 4, [&](int64_t stretch) {
+    const int64_t col = stretch * kStretch;
+    for (int64_t row = 0; row < k.source.rows; row++) {
+      copyOrAdd(rowOf(k.source, row) + col, k.out.data.raw + col, std::min(kStretch, k.out.cols - col),
+                row > 0);
     }
   });
 }

@@ -5,9 +5,13 @@
 
 namespace espalier::cuda {
 
+constexpr int64_t codeBytesOf(const PackedWeight& weight) {
+  return weight.outputs * weight.inputs / 2;
+}
+
 /// Where a quantized weight's scales begin.
 inline float* scalesOf(const PackedWeight& weight) {
-  return reinterpret_cast<float*>(weight.data.raw + weight.outputs * weight.inputs / 2);
+  return reinterpret_cast<float*>(weight.data.raw + codeBytesOf(weight));
 }
 
 /// `PackWeight`, for a quantized target.

@@ -10,6 +10,7 @@ void run(const kernel::PackWeight&, Context&);
 void run(const kernel::Embed&, Context&);
 void run(const kernel::GatherRows&, Context&);
 void run(const kernel::ScatterAddRows&, Context&);
+void run(const kernel::SumRows&, Context&);
 void run(const kernel::CopyColumns&, Context&);
 // pointwise.cu
 void run(const kernel::Round&, Context&);

@@ -17,20 +17,23 @@ __global__ void packRows(Matrix source, Matrix target) {
         loadUpTo<n>(source.data.raw, source.dtype, row * source.cols + col, source.cols - col));
 }
 
-/// If there are `ids`, they choose the source's rows.
+/// If there are `ids`, they choose the source's rows, counted from `firstId`. Any other row is zeros.
 template <int n>
-__global__ void copyRows(kernel::CopyColumns k, const int32_t* ids, int64_t rows) {
+__global__ void copyRows(kernel::CopyColumns k, const int32_t* ids, int32_t firstId, int64_t rows) {
   const auto [row, col] = spanPlace<n>(k.width);
   if (row >= rows || col >= k.width) return;
   const int64_t to = row * k.target.cols + k.targetStart + col;
-  const Fetched<n> source = fetch<n>(k.source, (ids ? ids[row] : row) * k.source.cols + k.sourceStart + col);
+  const int64_t from = ids ? ids[row] - firstId : row;
+  const Fetched<n> source =
+      fetchIf<n>(from >= 0 && from < k.source.rows, k.source, from * k.source.cols + k.sourceStart + col);
   const Fetched<n> before = fetchIf<n>(k.target.accumulate, k.target, to);
   storeOnto(k.target, to, before, widen(source, k.source.dtype));
 }
 
-void copy(const kernel::CopyColumns& k, const int32_t* ids, int64_t rows, Context& context) {
-  withWidth(k.source.cols | k.sourceStart | k.target.cols | k.targetStart | k.width,
-            [&](auto n) { context.launch(copyRows<n()>, spanGrid(rows, k.width, n()), k, ids, rows); });
+void copy(const kernel::CopyColumns& k, const int32_t* ids, int32_t firstId, int64_t rows, Context& context) {
+  withWidth(k.source.cols | k.sourceStart | k.target.cols | k.targetStart | k.width, [&](auto n) {
+    context.launch(copyRows<n()>, spanGrid(rows, k.width, n()), k, ids, firstId, rows);
+  });
 }
 
 // Scattering sorts the rows by id, so that each id's rows form a run that is summed in a fixed order. A run
@@ -62,7 +65,7 @@ struct Batch {
 };
 
 /// A warp to each row.
-__global__ void rankRows(const int32_t* __restrict__ ids, Batch batch) {
+__global__ void rankRows(const int32_t* __restrict__ ids, int32_t firstId, Batch batch) {
   const int row = static_cast<int>(spanIndex());
   if (row >= batch.rows) return;
   const int32_t id = ids[row];
@@ -80,7 +83,7 @@ __global__ void rankRows(const int32_t* __restrict__ ids, Batch batch) {
   earlier = acrossLanes(earlier, Sum{});
   equal = acrossLanes(equal, Sum{});
   if (threadIdx.x % kWarp != 0) return;
-  batch.ranks[row] = {place, earlier, equal - earlier, id};
+  batch.ranks[row] = {place, earlier, equal - earlier, id - firstId};
   batch.sorted[place] = row;
 }
 
@@ -101,13 +104,24 @@ __device__ __forceinline__ Numbers<n> sumRows(const Matrix& source, int64_t col,
   return sum;
 }
 
+template <int n>
+__global__ void sumAllRows(kernel::SumRows k) {
+  const int64_t col = flatIndex<n>();
+  if (col >= k.out.cols) return;
+  store(k.out, col, sumRows<n>(k.source, col, static_cast<int>(k.source.rows), [](int64_t i) { return i; }));
+}
+
+__device__ __forceinline__ bool isOutside(const Matrix& target, const Rank& rank) {
+  return rank.id < 0 || rank.id >= target.rows;
+}
+
 /// Adds each run's first segment to the target, and sets the sums of the others aside.
 template <int n>
 __global__ void sumSegments(Matrix source, Output target, Batch batch) {
   const auto [row, col] = spanPlace<n>(source.cols);
   if (row >= batch.rows || col >= source.cols) return;
   const Rank rank = batch.ranks[row];
-  if (rank.earlier % kSegmentRows != 0) return;
+  if (rank.earlier % kSegmentRows != 0 || isOutside(target, rank)) return;
   const int64_t to = rank.id * target.cols + col;
   const Fetched<n> before = fetchIf<n>(rank.earlier == 0, target, to);
   const Numbers<n> sum = sumRows<n>(source, col, min(rank.remaining, int{kSegmentRows}),
@@ -124,7 +138,7 @@ __global__ void addLaterSegments(Output target, Batch batch) {
   const auto [row, col] = spanPlace<n>(target.cols);
   if (row >= batch.rows || col >= target.cols) return;
   const Rank rank = batch.ranks[row];
-  if (rank.earlier != 0 || rank.remaining <= kSegmentRows) return;
+  if (rank.earlier != 0 || rank.remaining <= kSegmentRows || isOutside(target, rank)) return;
   const Numbers<n> sum = sumRows<n>(batch.segmentSums, col, (rank.remaining - 1) / kSegmentRows,
                                     [&](int i) { return rank.place / kSegmentRows + 1 + i; });
   storeOrAdd(target, rank.id * target.cols + col, sum);
@@ -143,15 +157,20 @@ void run(const kernel::PackWeight& k, Context& context) {
 
 void run(const kernel::Embed& k, Context& context) {
   if (k.table.quantized) return decodeRows(k.table, k.ids.raw, k.out, context);
-  run(kernel::GatherRows{paddedMatrixOf(k.table), k.ids, k.out}, context);
+  copy({paddedMatrixOf(k.table), 0, {k.out, false}, 0, k.out.cols}, k.ids.raw, k.firstId, k.out.rows,
+       context);
 }
 
 void run(const kernel::GatherRows& k, Context& context) {
-  copy({k.source, 0, {k.out, false}, 0, k.out.cols}, k.ids.raw, k.out.rows, context);
+  copy({k.source, 0, {k.out, false}, 0, k.out.cols}, k.ids.raw, 0, k.out.rows, context);
 }
 
 void run(const kernel::CopyColumns& k, Context& context) {
-  copy(k, nullptr, k.source.rows, context);
+  copy(k, nullptr, 0, k.source.rows, context);
+}
+
+void run(const kernel::SumRows& k, Context& context) {
+  withWidth(k.out.cols, [&](auto n) { context.launch(sumAllRows<n()>, flatGrid(k.out.cols, n()), k); });
 }
 
 void run(const kernel::ScatterAddRows& k, Context& context) {
@@ -168,7 +187,7 @@ void run(const kernel::ScatterAddRows& k, Context& context) {
   for (int64_t first = 0; first < k.source.rows; first += kBatchRows) {
     const int rows = static_cast<int>(std::min(kBatchRows, k.source.rows - first));
     const Batch batch{first, rows, ranks, sorted, segmentSums};
-    context.launch(rankRows, spanGrid(rows, 1, 1), k.ids.raw + first, batch);
+    context.launch(rankRows, spanGrid(rows, 1, 1), k.ids.raw + first, k.firstId, batch);
     withWidth(cols, [&](auto n) {
       const Grid grid = spanGrid(rows, cols, n());
       context.launch(sumSegments<n()>, grid, k.source, target, batch);

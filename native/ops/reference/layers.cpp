@@ -89,7 +89,10 @@ void run(const kernel::Round& k) {
 }
 
 void run(const kernel::Embed& k) {
-  forEachElement(k.out, [&](int64_t r, int64_t c) { at(k.out, r, c) = weightAt(k.table, k.ids.raw[r], c); });
+  forEachElement(k.out, [&](int64_t r, int64_t c) {
+    const int64_t id = k.ids.raw[r] - k.firstId;
+    at(k.out, r, c) = id >= 0 && id < k.table.outputs ? weightAt(k.table, id, c) : 0;
+  });
 }
 
 void run(const kernel::GatherRows& k) {
@@ -98,8 +101,18 @@ void run(const kernel::GatherRows& k) {
 
 void run(const kernel::ScatterAddRows& k) {
   if (!k.target.data) return;
-  forEachElement(k.source,
-                 [&](int64_t r, int64_t c) { at(k.target, k.ids.raw[r], c) += at(k.source, r, c); });
+  forEachElement(k.source, [&](int64_t r, int64_t c) {
+    const int64_t id = k.ids.raw[r] - k.firstId;
+    if (id >= 0 && id < k.target.rows) at(k.target, id, c) += at(k.source, r, c);
+  });
+}
+
+void run(const kernel::SumRows& k) {
+  forEachElement(k.out, [&](int64_t, int64_t c) {
+    float sum = 0;
+    for (int64_t r = 0; r < k.source.rows; r++) sum += at(k.source, r, c);
+    put({k.out}, 0, c, sum);
+  });
 }
 
 void run(const kernel::CopyColumns& k) {

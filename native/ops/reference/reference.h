@@ -46,6 +46,7 @@ void run(const kernel::Round&);
 void run(const kernel::Embed&);
 void run(const kernel::GatherRows&);
 void run(const kernel::ScatterAddRows&);
+void run(const kernel::SumRows&);
 void run(const kernel::CopyColumns&);
 void run(const kernel::Add&);
 void run(const kernel::Linear&);

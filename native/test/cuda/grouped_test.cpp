@@ -45,7 +45,8 @@ std::vector<Floats> runCrowded(Side& s, const Layer& layer, Dtype dtype, bool qu
   Floats values = s.numbers(experts * outputs * inputs, 1 / std::sqrt(inputs));
   std::fill_n(values.begin(), outputs * inputs, NAN);
   std::fill_n(values.rbegin(), outputs * inputs, NAN);
-  Parameter stack(s.device(), {"stack", {experts * outputs, inputs}}, dtype, false);
+  Parameter stack(s.device(), s.ranks(), {"stack", {experts * outputs, inputs}}, dtype, false,
+                  WeightUse::layer);
   if (quantized) stack.quantize();
   stack.write(WeightPart::value, values);
 

@@ -16,6 +16,9 @@ import { estimateMemory } from "./engine/estimate.js";
 import type { DeviceNeeds } from "./engine/footprint.js";
 import { freeHostBytes } from "./engine/host-memory.js";
 import { MemoryPool } from "./engine/memory-pool.js";
+import { onOneDevice } from "./engine/placed-model.js";
+import { OnRanks } from "./ranks/on-ranks.js";
+import { hasRanks, type Layout } from "./split/layout.js";
 
 /** Every Trainer in the process draws on the same memory. */
 const HOST_MEMORY = new MemoryPool(freeHostBytes);
@@ -63,6 +66,7 @@ export function cpuNeeds(graph: ModelGraph, threads: number): DeviceNeeds {
 @backend("cpu")
 export class CpuBackend implements Backend {
   readonly capabilities: BackendCapabilities = ENGINE_CAPABILITIES;
+  private readonly ranks = new OnRanks("cpu", ({ graphs }, threads) => cpuNeeds(graphs[0], threads));
 
   status(): BackendStatus {
     try {
@@ -79,18 +83,25 @@ export class CpuBackend implements Backend {
 
   estimate(source: ModelSource, options: LoadOptions): MemoryEstimate {
     const addon = loadAddon();
-    const needs = cpuNeeds(source.graph, options.threads ?? addon.describeCpu().cores);
+    const threads = options.threads ?? Math.ceil(addon.describeCpu().cores / (options.worldSize ?? 1));
+    const needs = ({ graphs }: Layout) => cpuNeeds(graphs[0], threads);
     return estimateMemory(source, options, addon, needs, HOST_MEMORY.availableBytes());
   }
 
   async load(source: ModelSource, options: LoadOptions): Promise<ModelHandle> {
+    if (hasRanks(options)) return this.ranks.load(source, options);
     const addon = loadAddon();
     const threads = options.threads ?? addon.describeCpu().cores;
+    const [{ graph }, { dtype, trainable, profile }] = [source, options];
     return EngineModel.load(source, options, {
-      ...cpuNeeds(source.graph, threads),
+      ...cpuNeeds(graph, threads),
       memory: HOST_MEMORY,
       createModel: () =>
-        new addon.Model(source.graph, options.dtype, options.trainable, threads, options.profile),
+        onOneDevice(new addon.Model(graph, dtype, trainable, threads, profile), graph.weights),
     });
+  }
+
+  joinRanks(): Promise<void> {
+    return this.ranks.join();
   }
 }

@@ -15,6 +15,9 @@ import { ENGINE_CAPABILITIES, EngineModel } from "./engine/engine-model.js";
 import { estimateMemory } from "./engine/estimate.js";
 import type { DeviceNeeds } from "./engine/footprint.js";
 import { MemoryPool } from "./engine/memory-pool.js";
+import { onOneDevice } from "./engine/placed-model.js";
+import { OnRanks } from "./ranks/on-ranks.js";
+import { hasRanks } from "./split/layout.js";
 
 /** Every Trainer in the process draws on the same GPU. */
 const GPU_MEMORY = new MemoryPool(() => loadCudaAddon().freeBytes());
@@ -43,6 +46,7 @@ export function gpuNeeds(totalBytes: number): DeviceNeeds {
 @backend("cuda")
 export class CudaBackend implements Backend {
   readonly capabilities: BackendCapabilities = ENGINE_CAPABILITIES;
+  private readonly ranks = new OnRanks("cuda", (_layout, _threads, { totalBytes }) => gpuNeeds(totalBytes));
 
   status(): BackendStatus {
     try {
@@ -60,20 +64,26 @@ export class CudaBackend implements Backend {
   estimate(source: ModelSource, options: LoadOptions): MemoryEstimate {
     // The CPU's engine gives the same sizes but for a matrix's padding, and the card is taken to be a large one.
     if (!this.status().usable) {
-      return estimateMemory(source, options, loadAddon(), gpuNeeds(Number.POSITIVE_INFINITY));
+      return estimateMemory(source, options, loadAddon(), () => gpuNeeds(Number.POSITIVE_INFINITY));
     }
     const addon = loadCudaAddon();
-    const needs = gpuNeeds(addon.describeGpu().totalBytes);
+    const needs = () => gpuNeeds(addon.describeGpu().totalBytes);
     return estimateMemory(source, options, addon, needs, GPU_MEMORY.availableBytes());
   }
 
   async load(source: ModelSource, options: LoadOptions): Promise<ModelHandle> {
+    if (hasRanks(options)) return this.ranks.load(source, options);
     const addon = loadCudaAddon();
+    const [{ graph }, { dtype, trainable, profile }] = [source, options];
     return EngineModel.load(source, options, {
       ...gpuNeeds(addon.describeGpu().totalBytes),
       memory: GPU_MEMORY,
-      createModel: () => new addon.Model(source.graph, options.dtype, options.trainable, 1, options.profile),
+      createModel: () => onOneDevice(new addon.Model(graph, dtype, trainable, 1, profile), graph.weights),
     });
+  }
+
+  joinRanks(): Promise<void> {
+    return this.ranks.join();
   }
 }
 

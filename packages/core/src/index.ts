@@ -58,6 +58,7 @@ export {
 export { writeModelFolder } from "./model/save.js";
 export { TowerBuilder } from "./model/tower.js";
 export { requireClassifier, withValueHead } from "./model/value-head.js";
+export { openWeightFiles } from "./model/weights.js";
 export type {
   AlgorithmConfig,
   EvalConfig,
@@ -78,6 +79,7 @@ export { type StopConfig, type StopResult, stopRun } from "./run/stop.js";
 export { Slots } from "./slots.js";
 export type { AnnotateOptions, CriticStepOptions, TrainStepOptions } from "./training/call-options.js";
 export type { Classifier } from "./training/classifier.js";
+export { type Launch, launchOf } from "./training/launch.js";
 export type { TrainerOptions } from "./training/options.js";
 export { formatProfile } from "./training/profile-table.js";
 export type { Profile, ProfileEntry } from "./training/profiler.js";

@@ -5,6 +5,7 @@ import { loadAddon } from "../../../packages/backends/src/engine/addon.js";
 import { EngineModel } from "../../../packages/backends/src/engine/engine-model.js";
 import { estimateMemory } from "../../../packages/backends/src/engine/estimate.js";
 import { MemoryPool } from "../../../packages/backends/src/engine/memory-pool.js";
+import { onOneDevice } from "../../../packages/backends/src/engine/placed-model.js";
 import { open } from "../../support/model-fixtures.js";
 import { asSequence, reply, request, tokensOf } from "../../support/native-model.js";
 
@@ -22,12 +23,16 @@ describe.each([false, true])("on a device where takesTurns is %s", (takesTurns) 
 
   function setUp(mode: Partial<LoadOptions>) {
     const options: LoadOptions = { dtype: "float32", trainable: false, maxContextLength: CONTEXT, ...mode };
-    const estimate = (bytes?: number) => estimateMemory(source, options, loadAddon(), needs, bytes);
+    const estimate = (bytes?: number) => estimateMemory(source, options, loadAddon(), () => needs, bytes);
     const load = async (bytes: number) => {
       const model = await EngineModel.load(source, options, {
         ...needs,
         memory: new MemoryPool(() => bytes),
-        createModel: () => new (loadAddon().Model)(source.graph, options.dtype, options.trainable, 1),
+        createModel: () =>
+          onOneDevice(
+            new (loadAddon().Model)(source.graph, options.dtype, options.trainable, 1),
+            source.graph.weights,
+          ),
       });
       onTestFinished(() => model.close());
       return model;
@@ -62,7 +67,7 @@ describe.each([false, true])("on a device where takesTurns is %s", (takesTurns) 
 test("a graph that the engine refuses is bad input", () => {
   const broken = { ...source, graph: { ...source.graph, head: source.graph.weights.length } };
   const options = { dtype: "float32", trainable: false } as const;
-  expect(() => estimateMemory(broken, options, loadAddon(), cpuNeeds(source.graph, 1))).toThrow(
+  expect(() => estimateMemory(broken, options, loadAddon(), () => cpuNeeds(source.graph, 1))).toThrow(
     expect.objectContaining({ name: "InputError", message: expect.stringContaining("cannot run tiny") }),
   );
 });

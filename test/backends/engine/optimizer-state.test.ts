@@ -5,7 +5,7 @@ import {
   restoreOptimizerState,
   saveOptimizerState,
 } from "../../../packages/backends/src/engine/optimizer-state.js";
-import { WeightSet } from "../../../packages/backends/src/engine/weight-set.js";
+import { DeviceWeights } from "../../../packages/backends/src/engine/weight-set.js";
 import { SafetensorsFile } from "../../../packages/core/src/index.js";
 import { GraphBuilder } from "../../../packages/core/src/model/graph.js";
 import { userFolder } from "../../support/user-folder.js";
@@ -19,7 +19,7 @@ async function trainableTable(adam8bit: boolean) {
   const native = new (loadAddon().Model)(graph, "float32", true, 1);
   onTestFinished(() => native.close());
   await native.configure({ activationCheckpointing: false, adam8bit });
-  return { native, weights: new WeightSet(native, graph.weights) };
+  return { native, weights: new DeviceWeights(native, graph.weights) };
 }
 
 // A stack of Kimi K2's experts has more numbers than a typed array can.

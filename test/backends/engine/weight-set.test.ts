@@ -1,7 +1,7 @@
 import { GraphBuilder, SafetensorsFile, writeSafetensors } from "espalier-rl";
 import { expect, onTestFinished, test } from "vitest";
 import { loadAddon } from "../../../packages/backends/src/engine/addon.js";
-import { WeightSet } from "../../../packages/backends/src/engine/weight-set.js";
+import { DeviceWeights, valuesFrom } from "../../../packages/backends/src/engine/weight-set.js";
 import { userFolder } from "../../support/user-folder.js";
 
 test.each([
@@ -14,12 +14,16 @@ test.each([
   const native = new (loadAddon().Model)(graph, "float32", trainable, 1);
   onTestFinished(() => native.close());
   const values = Float32Array.from({ length: 2001 * 300 }, (_, i) => i);
-  const weights = new WeightSet(native, graph.weights);
-  await weights.load({
-    read: () => (byRows ? Promise.reject(new Error("It was read whole.")) : Promise.resolve(values)),
-    readRows: byRows ? async (_, first, rows) => values.slice(first * 300, (first + rows) * 300) : undefined,
-    close: async () => {},
-  });
+  const weights = new DeviceWeights(native, graph.weights);
+  await weights.write(
+    valuesFrom({
+      read: () => (byRows ? Promise.reject(new Error("It was read whole.")) : Promise.resolve(values)),
+      readRows: byRows
+        ? async (_, first, rows) => values.slice(first * 300, (first + rows) * 300)
+        : undefined,
+      close: async () => {},
+    }),
+  );
 
   const path = userFolder()("table.safetensors");
   const [weight] = graph.weights;

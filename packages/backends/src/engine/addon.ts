@@ -7,7 +7,28 @@ import type {
   EnginePhaseProfile,
   ModelGraph,
   OptimizerStep,
+  WeightSpec,
 } from "../../../core/src/index.js";
+
+/** A weight, or one rank's share of it. See native/engine/graph.h. */
+export type NativeWeight = WeightSpec & { readonly copies?: number; readonly repeated?: boolean };
+
+/** A graph, or one rank's share of it. */
+export interface NativeGraph extends ModelGraph {
+  readonly weights: readonly NativeWeight[];
+  readonly headShares?: readonly number[];
+}
+
+/** What the engine needs to know of an adapter. */
+export type NativeAdapter = Pick<AdapterSource, "weights" | "layers" | "valueHead">;
+
+/** Where a model stands among the ranks. See native/engine/ranks.h. */
+export interface Placement {
+  readonly rank: number;
+  readonly worldSize: number;
+  readonly tpSize: number;
+  readonly shardWeights: boolean;
+}
 
 /** The nodes of one pass. native/engine/executor.h says what each array means. */
 export interface NativeNodes {
@@ -83,6 +104,12 @@ export interface NativeSizes {
   computeBytes: Record<Dtype, number>;
   /** The same, with the linear layers in NF4. */
   quantizedBytes: Record<Dtype, number>;
+  /** What sharded weights add to those two while they are whole, for sampling. */
+  gatheredBytes: Record<Dtype, number>;
+  gatheredQuantizedBytes: Record<Dtype, number>;
+  /** What a pass borrows, to hold a sharded weight or its gradient whole. */
+  borrowedBytes: number;
+  masterBytes: number;
   /** The master weights, the gradients and Adam's moments. */
   trainingBytes: number;
   trainingBytesWithAdam8bit: number;
@@ -101,20 +128,24 @@ export const NO_ADAPTER = 0;
 
 /**
  * A model in the engine. It takes one call at a time, and runs it off the JavaScript thread.
- * A call that runs out of the device's memory fails with the code `ENOMEM`.
+ * A call that runs out of the device's memory fails with the code `ENOMEM`, and one that fails only because
+ * another rank's did with `EPEER`. `midExchange` marks an error that may have left other ranks waiting.
  */
 export interface NativeModel {
   /** A new model has taken almost no memory yet. */
   sizes(): NativeSizes;
+  /** Two numbers for each weight: the first of the rows that this rank reads and writes, and their count. */
+  shards(adapter?: number): Int32Array;
+  /** These three are for every rank at once. See native/engine/model.h. */
+  connect(world: object): Promise<void>;
+  publish(adapter?: number): Promise<void>;
+  gatherWeights(): Promise<void>;
   /** Frees the last pass's activations. Changing `adam8bit` sets Adam's moments to zero. */
   configure(savers: { activationCheckpointing: boolean; adam8bit: boolean }): Promise<void>;
   /** Keeps a frozen model's linear layers in NF4. Call it before they are written. */
   quantize(): Promise<void>;
   /** Adds an adapter whose weights are zeros, and returns an id that no other has had. */
-  attach(
-    adapter: Pick<AdapterSource, "weights" | "layers" | "valueHead">,
-    trainable: boolean,
-  ): Promise<number>;
+  attach(adapter: NativeAdapter, trainable: boolean): Promise<number>;
   detach(adapter: number): Promise<void>;
   /** Writes whole rows of a weight, in multiples of 64 but for the last. */
   writeRows(
@@ -124,12 +155,12 @@ export interface NativeModel {
     values: Float32Array,
     adapter?: number,
   ): Promise<void>;
-  readWeight(index: number, part: WeightPart): Promise<Float32Array>;
+  /** Without rows, it reads them all. */
   readWeight(
     index: number,
     part: WeightPart,
-    firstRow: number,
-    rows: number,
+    firstRow?: number,
+    rows?: number,
     adapter?: number,
   ): Promise<Float32Array>;
   /** Some rows of one of the model's own weights, with the adapter added in. */
@@ -173,14 +204,21 @@ export interface NativeModel {
   close(): void;
 }
 
+/** The calls that each replica of a model takes for itself. */
+export type NativeReplica = Pick<
+  NativeModel,
+  "resetCache" | "release" | "encodeImage" | "backwardImage" | "dropImage" | "sample" | "score" | "values"
+>;
+
 /** What each device's module exports. */
 export interface Addon {
   Model: new (
-    graph: ModelGraph,
+    graph: NativeGraph,
     dtype: Dtype,
     trainable: boolean,
     threads: number,
     profile?: boolean,
+    placement?: Placement,
   ) => NativeModel;
 }
 

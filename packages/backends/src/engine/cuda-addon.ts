@@ -1,8 +1,9 @@
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join, resolve } from "node:path";
 import { messageOf } from "../../../core/src/index.js";
 import { type Addon, packageRoot } from "./addon.js";
+import { buildRecord } from "./build-record.js";
 
 /** The GPU that this process uses. See native/cuda/gpu.h. */
 export interface Gpu {
@@ -21,20 +22,8 @@ export interface CudaAddon extends Addon {
   /** Throws the reason if there is no GPU that the device can use. */
   describeGpu(): Gpu;
   freeBytes(): number;
-}
-
-/** What install/build.ts built, and why it left out the CUDA device if it did. */
-export interface BuildRecord {
-  summary: string;
-  skipped?: string;
-  /** It was left out because it did not compile. */
-  failed?: boolean;
-}
-
-/** The record of the last build, if there was one. */
-export function buildRecord(): BuildRecord | undefined {
-  const file = join(packageRoot(), "build", "cuda.json");
-  return existsSync(file) ? JSON.parse(readFileSync(file, "utf8")) : undefined;
+  /** 22903 for NCCL 2.29.3. Throws the reason if there is none. */
+  ncclVersion(): number;
 }
 
 /** Whether the CUDA device was built, or failed to build, and the user has not hidden every card. */

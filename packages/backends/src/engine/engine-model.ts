@@ -17,11 +17,12 @@ import {
   type TokenScores,
 } from "../../../core/src/index.js";
 import type { Sampler } from "../sampling/generation.js";
-import { PrefixTree } from "../tree/prefix-tree.js";
+import { type Part, shareOut } from "../tree/share-out.js";
 import type { Scorer } from "../tree/tree-runner.js";
 import { Engine, type EngineDevice, type Tenant } from "./engine.js";
 import type { ImageBounds } from "./image-layout.js";
 import { restoreOptimizerState, saveOptimizerState } from "./optimizer-state.js";
+import { withRetry } from "./replica.js";
 import { saveAdapter, saveMerged, saveModel } from "./saving.js";
 
 /** What the native engine can do on any device. */
@@ -33,6 +34,7 @@ export const ENGINE_CAPABILITIES = {
   values: true,
   quantization: true,
   images: true,
+  ranks: true,
 };
 
 /** A model on the native engine, or an adapter on one. Sampling and training take turns on its weights. */
@@ -47,6 +49,7 @@ export class EngineModel implements ModelHandle, Sampler, Scorer {
   readonly maxBatchTokens: number;
   readonly maxRunningRequests: number;
   readonly vision: ImageBounds | undefined;
+  readonly lost: AbortSignal | undefined;
   private closing: Promise<void> | undefined = undefined;
 
   /** Refuses a model that cannot fit before any of its weights are downloaded or read. */
@@ -68,6 +71,7 @@ export class EngineModel implements ModelHandle, Sampler, Scorer {
     this.maxBatchTokens = engine.maxBatchTokens;
     this.maxRunningRequests = engine.maxRunningRequests;
     this.vision = engine.vision;
+    this.lost = engine.native.lost;
   }
 
   async adapt(request: AdapterRequest): Promise<ModelHandle> {
@@ -77,7 +81,7 @@ export class EngineModel implements ModelHandle, Sampler, Scorer {
   }
 
   sample(request: SampleRequest): AsyncIterable<readonly SampledToken[]> {
-    return this.engine.scheduler.stream(request, this);
+    return this.engine.router.stream(request, this);
   }
 
   checkCanSample(): void {
@@ -86,7 +90,7 @@ export class EngineModel implements ModelHandle, Sampler, Scorer {
   }
 
   score(sequences: readonly MaskedSequence[], limits: PassLimits = {}): Promise<TokenScores> {
-    return this.exclusive(() => this.engine.runTree(this, this.treeOf(sequences), limits));
+    return this.exclusive(() => this.engine.runBatch(this, this.partsOf(sequences), limits));
   }
 
   backward(
@@ -95,7 +99,7 @@ export class EngineModel implements ModelHandle, Sampler, Scorer {
     limits: PassLimits = {},
   ): Promise<TokenScores> {
     return this.withGradients(async () => {
-      const scores = await this.engine.runTree(this, this.treeOf(sequences), limits, gradients);
+      const scores = await this.engine.runBatch(this, this.partsOf(sequences), limits, gradients);
       this.tenant.share.backward = 0;
       return scores;
     });
@@ -105,15 +109,16 @@ export class EngineModel implements ModelHandle, Sampler, Scorer {
     const { engine, adapter } = this;
     return this.withGradients(async () => {
       const gradNorm = await engine.during("stepping", () =>
-        engine.withRetry(() => engine.native.step({ ...settings, step: this.weightVersion + 1 }, adapter)),
+        withRetry(engine.replicas, () =>
+          engine.native.step({ ...settings, step: this.weightVersion + 1 }, adapter),
+        ),
       );
       if (!Number.isFinite(gradNorm)) {
         throw new Error(`The gradient's norm is ${gradNorm}, so the weights were left as they were.`);
       }
       this.tenant.share.step = 0;
       this.weightVersion++;
-      engine.scheduler.forgetPrefixesOf(adapter);
-      await engine.images?.forgetIfTrained();
+      await engine.forget(adapter);
       return { gradNorm };
     });
   }
@@ -136,8 +141,7 @@ export class EngineModel implements ModelHandle, Sampler, Scorer {
     const { engine, tenant } = this;
     return this.exclusive(async () => {
       this.id = randomUUID();
-      engine.scheduler.forgetPrefixesOf(this.adapter);
-      await engine.images?.forgetIfTrained();
+      await engine.forget(this.adapter);
       this.weightVersion = await engine.during("stepping", () =>
         restoreOptimizerState(tenant.weights, directory),
       );
@@ -147,17 +151,17 @@ export class EngineModel implements ModelHandle, Sampler, Scorer {
 
   /** A model and its adapters have one record, which goes to whichever asks first. */
   takeProfile(): Promise<EnginePhaseProfile[]> {
-    return this.exclusive(async () => this.engine.native.takeProfile());
+    return this.exclusive(() => this.engine.native.takeProfile());
   }
 
   stats(): SamplingStats {
-    return this.engine.scheduler.stats();
+    return this.engine.router.stats();
   }
 
   close(): Promise<void> {
     const { engine } = this;
     if (!this.adapterSource) return engine.close();
-    engine.scheduler.cancel(this);
+    for (const { scheduler } of engine.replicas) scheduler.cancel(this);
     this.closing ??= engine.detach(this.tenant);
     return this.closing;
   }
@@ -181,9 +185,10 @@ export class EngineModel implements ModelHandle, Sampler, Scorer {
     );
   }
 
-  private treeOf(sequences: readonly MaskedSequence[]): PrefixTree {
+  private partsOf(sequences: readonly MaskedSequence[]): Part[] {
     // A value's own token is not read, so it needs no place in the context.
     const contextLength = this.contextLength + Number(this.givesValues);
-    return new PrefixTree(sequences, { vocabSize: this.vocabSize, contextLength, vision: this.vision });
+    const bounds = { vocabSize: this.vocabSize, contextLength, vision: this.vision };
+    return shareOut(sequences, bounds, this.engine.replicas.length);
   }
 }

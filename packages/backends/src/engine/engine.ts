@@ -7,15 +7,12 @@ import type {
   TokenScores,
   WeightReader,
 } from "../../../core/src/index.js";
-import type { SamplingPass } from "../sampling/sampling-pass.js";
-import { Scheduler } from "../sampling/scheduler.js";
-import type { PrefixTree } from "../tree/prefix-tree.js";
-import { type Scorer, TreeRunner } from "../tree/tree-runner.js";
-import type { NativeModel } from "./addon.js";
+import { Router } from "../sampling/router.js";
+import { gradientsOf, joinScores, outputCountOf, type Part } from "../tree/share-out.js";
+import { checkGradients, type Scorer } from "../tree/tree-runner.js";
 import { Allowance } from "./allowance.js";
 import type { DeviceNeeds } from "./footprint.js";
 import type { ImageBounds } from "./image-layout.js";
-import { ImageStore } from "./image-store.js";
 import { Lock } from "./lock.js";
 import { MemoryBudget } from "./memory.js";
 import {
@@ -27,13 +24,14 @@ import {
   treeRefusal,
 } from "./memory-advice.js";
 import type { MemoryPool, WeightBytes } from "./memory-pool.js";
-import { Turns } from "./turns.js";
-import { WeightSet } from "./weight-set.js";
+import type { PlacedModel } from "./placed-model.js";
+import { Replica, withRetry } from "./replica.js";
+import { valuesFrom, type WeightSet } from "./weight-set.js";
 
-/** A device that the engine can put a model on. */
+/** A device that the engine can put a model on, or several that work as one. */
 export interface EngineDevice extends DeviceNeeds {
   readonly memory: MemoryPool;
-  createModel(): NativeModel;
+  createModel(): PlacedModel | Promise<PlacedModel>;
 }
 
 /** Weights in the engine, and the memory that they have yet to take. */
@@ -42,27 +40,23 @@ export interface Tenant {
   readonly share: WeightBytes;
 }
 
-/** What a model and its adapters share: the native model, its lock, its scheduler and its memory. */
+/** What a model and its adapters share: the native model, its replicas and its memory. */
 export class Engine {
   readonly base: Tenant;
-  readonly scheduler: Scheduler;
+  readonly replicas: readonly Replica[];
+  readonly router: Router;
   readonly vocabSize: number;
   readonly contextLength: number;
   readonly maxBatchTokens: number;
   readonly maxRunningRequests: number;
-  readonly shortPassTokens: number | undefined;
-  /** Both are undefined for a model that takes only text. */
+  /** It is undefined for a model that takes only text. */
   readonly vision: ImageBounds | undefined;
-  readonly images: ImageStore | undefined;
   /** It is settled while the model loads. */
   tuning: string | undefined = undefined;
   closed = false;
-  /** Whoever holds it may call the native model. */
-  private readonly lock = new Lock();
-  /** Everything but sampling takes this first, so a job that lends `lock` lends it to sampling alone. */
+  private readonly shortPassTokens: number | undefined;
+  /** Everything but sampling takes this first, so a job that lends a replica's lock lends it to sampling alone. */
   private readonly jobs = new Lock();
-  private readonly trees: TreeRunner;
-  private readonly turns: Turns;
   private checkpointing: boolean;
 
   /** Refuses a model that cannot fit before any of its weights are downloaded or read. */
@@ -71,11 +65,11 @@ export class Engine {
     if (options.trainable && (options.quantize || options.adapters?.length)) {
       throw new Error("Only a model that is not trainable itself can be quantized or take adapters.");
     }
-    const native = device.createModel();
+    const native = await device.createModel();
     let engine: Engine | undefined;
     try {
       const availableBytes = device.memory.availableBytes();
-      const budget = new MemoryBudget({ source, sizes: native.sizes(), device, availableBytes }, options);
+      const budget = new MemoryBudget({ source, sizes: native.sizes, device, availableBytes }, options);
       if (!budget.fits) throw loadRefusal(budget, device.memory.models > 0);
       const warning = budgetWarning(budget);
       if (warning) options.onWarning?.(warning);
@@ -84,37 +78,34 @@ export class Engine {
       return engine;
     } catch (error) {
       if (engine) await engine.close();
-      else native.close();
+      else await native.close();
       throw error;
     }
   }
 
   private constructor(
-    readonly native: NativeModel,
+    readonly native: PlacedModel,
     readonly source: ModelSource,
     readonly options: LoadOptions,
     private readonly allowance: Allowance,
   ) {
     const { budget } = allowance;
-    this.base = { weights: new WeightSet(native, source.graph.weights), share: allowance.own };
+    this.base = { weights: native.weights, share: allowance.own };
     this.vocabSize = source.graph.vocabSize;
     this.contextLength = budget.footprint.contextLength;
     this.maxBatchTokens = budget.maxBatchTokens;
     const { maxRunningRequests, shortPassTokens } = budget.situation.device;
-    this.maxRunningRequests = maxRunningRequests;
+    this.maxRunningRequests = maxRunningRequests * native.replicas.length;
     this.shortPassTokens = options.interactive ? Math.min(shortPassTokens, this.maxBatchTokens) : undefined;
     const { vision } = source.graph;
-    const { maxImageTokens, keptImageTokens, trainsTower } = budget.footprint;
-    this.vision = vision && { ...vision, maxImageTokens };
-    this.images = vision && new ImageStore(native, keptImageTokens, trainsTower);
-    this.scheduler = new Scheduler((pass) => this.runPass(pass), this.lock, this, budget.samplingSlots);
-    this.trees = new TreeRunner(
-      native,
-      this.vocabSize,
-      this.images,
-      options.interactive ? () => this.giveWay() : undefined,
-    );
-    this.turns = new Turns(native, allowance, this.trees, () => this.scheduler.forgetPrefixes());
+    this.vision = vision && { ...vision, maxImageTokens: budget.footprint.maxImageTokens };
+    const limits = {
+      maxBatchTokens: this.maxBatchTokens,
+      maxRunningRequests,
+      shortPassTokens: this.shortPassTokens,
+    };
+    this.replicas = native.replicas.map((replica) => new Replica(replica, this, limits, allowance));
+    this.router = new Router(this.replicas.map(({ scheduler }) => scheduler));
     this.checkpointing = options.activationCheckpointing ?? false;
   }
 
@@ -125,8 +116,7 @@ export class Engine {
     let reader: WeightReader | undefined;
     let weights: WeightSet | undefined;
     try {
-      const adapter = await this.exclusive(() => this.native.attach(source, trainable));
-      weights = new WeightSet(this.native, source.weights, adapter);
+      weights = await this.exclusive(() => this.native.attach(source, trainable));
       reader = await source.openWeights();
       await this.fill(weights, reader, trainable);
       share.load = 0;
@@ -143,7 +133,7 @@ export class Engine {
   detach({ weights: { adapter }, share }: Tenant): Promise<void> {
     return this.runJob(async () => {
       if (this.closed) return;
-      this.scheduler.forgetPrefixesOf(adapter);
+      for (const { scheduler } of this.replicas) scheduler.forgetPrefixesOf(adapter);
       this.allowance.dismiss(share);
       await this.native.detach(adapter);
     });
@@ -151,7 +141,7 @@ export class Engine {
 
   close(): Promise<void> {
     this.closed = true;
-    this.scheduler.cancel();
+    for (const { scheduler } of this.replicas) scheduler.cancel();
     this.allowance.release();
     return this.runJob(() => this.native.close());
   }
@@ -162,61 +152,64 @@ export class Engine {
   }
 
   /** Runs work that takes the device's memory. If there is too little, says which flag helps. */
-  async during<T>(activity: Activity, work: () => Promise<T>): Promise<T> {
+  async during<T>(activity: Activity, work: () => Promise<T>, replicas = this.replicas): Promise<T> {
     try {
       return await work();
     } catch (error) {
       if (!isOutOfMemory(error)) throw error;
       // Whatever comes next, such as saving a checkpoint, gets all the room that there is.
-      await this.turns.endSampling();
-      await this.turns.endScoring();
+      for (const { turns } of replicas) {
+        await turns.endSampling();
+        await turns.endScoring();
+      }
       throw shortage(error, activity, this.allowance.budget, this.allowance.isShared);
     } finally {
-      this.allowance.setWorkingBytes(this.turns.heldBytes);
+      this.allowance.setWorkingBytes(Math.min(...this.replicas.map(({ turns }) => turns.heldBytes)));
     }
   }
 
-  /** Tries once more without the sampling cache. `work` must change nothing when it runs out of memory. */
-  async withRetry<T>(work: () => Promise<T>): Promise<T> {
-    try {
-      return await work();
-    } catch (error) {
-      if (!isOutOfMemory(error) || !this.turns.canMakeRoom) throw error;
-      await this.turns.endSampling();
-      return work();
+  /** Drops what was computed with an adapter's weights, or with the model's own. Call it under the locks. */
+  async forget(adapter: number): Promise<void> {
+    for (const { scheduler, images } of this.replicas) {
+      scheduler.forgetPrefixesOf(adapter);
+      await images?.forgetIfTrained();
     }
   }
 
-  /** Call it under the lock. */
-  async runTree(
+  /** Runs each replica's part of a batch. Call it under the locks. */
+  async runBatch(
     scorer: Scorer,
-    tree: PrefixTree,
-    limits: PassLimits,
+    parts: readonly Part[],
+    { maxTokens: asked, maxSequences, signal }: PassLimits,
     gradients?: TokenGradients,
   ): Promise<TokenScores> {
-    const maxTokens =
-      limits.maxTokens ?? (this.options.maxBatchTokens || this.shortPassTokens || this.maxBatchTokens);
+    if (gradients) checkGradients(gradients, outputCountOf(parts), scorer);
+    const maxTokens = asked ?? (this.options.maxBatchTokens || this.shortPassTokens || this.maxBatchTokens);
     const { budget, isShared } = this.allowance;
-    if (!budget.holds(tree, this.checkpointing, maxTokens)) {
+    for (const { tree } of parts) {
+      if (budget.holds(tree, this.checkpointing, maxTokens)) continue;
       if (!budget.holds(tree, budget.mayCheckpoint, maxTokens)) throw treeRefusal(budget, tree, isShared);
       // It changes no result. It stays on, since the cache keeps what this tree makes it take.
       await this.configure(true);
     }
+    const leastPieces = Math.max(...parts.map(({ tree }) => Math.ceil(tree.size / maxTokens)));
+    const limits = { maxTokens, maxSequences, signal, leastPieces, checkpointing: this.checkpointing };
+    const run = (i: number) =>
+      this.replicas[i].runTree(scorer, parts[i].tree, limits, gradients && gradientsOf(parts[i], gradients));
     return this.during("scoring", async () => {
-      await this.turns.startScoring(tree, this.checkpointing, maxTokens);
-      const run = () => this.trees.run(scorer, tree, { ...limits, maxTokens }, gradients);
-      // A backward pass that fails has already added some of its gradients.
-      return gradients ? run() : this.withRetry(run);
+      try {
+        return joinScores(parts, await this.native.together(run));
+      } finally {
+        // The weights are gathered for all replicas at once, into this memory.
+        if (budget.footprint.gatheredBytes > 0)
+          for (const { turns } of this.replicas) await turns.endScoring();
+      }
     });
   }
 
   private runJob<T>(job: () => T | Promise<T>): Promise<T> {
-    return this.jobs.run(() => this.lock.run(job));
-  }
-
-  private async giveWay(): Promise<void> {
-    await this.turns.interleave(() => this.scheduler.giveWay());
-    if (this.closed) throw new Error("The model is closed.");
+    const locks = this.replicas.map(({ lock }) => lock);
+    return this.jobs.run(() => Lock.runWithAll(locks, job));
   }
 
   private async configure(activationCheckpointing: boolean): Promise<void> {
@@ -232,12 +225,12 @@ export class Engine {
       this.tuning = (await native.tune(options.tuning ?? "")) || undefined;
       const reader = await source.files.openWeights(source.graph);
       try {
-        await base.weights.load(reader);
+        await base.weights.write(valuesFrom(reader));
       } finally {
         await reader.close();
       }
       base.share.load = 0;
-      if (!options.scoresOnly) await this.turns.startSampling();
+      if (!options.scoresOnly) for (const { turns } of this.replicas) await turns.startSampling();
     });
   }
 
@@ -245,16 +238,9 @@ export class Engine {
     return this.exclusive(() =>
       this.during("loading", async () => {
         // A scoring cache that was made while nothing was trainable has no room for gradients.
-        if (trainable) await this.turns.endScoring();
-        await this.withRetry(() => weights.load(reader));
+        if (trainable) for (const { turns } of this.replicas) await turns.endScoring();
+        await withRetry(this.replicas, () => weights.write(valuesFrom(reader)));
       }),
     );
-  }
-
-  private runPass(pass: SamplingPass): Promise<void> {
-    return this.during("sampling", async () => {
-      await this.turns.startSampling();
-      await pass.run(this.native, this.images);
-    });
   }
 }

@@ -5,6 +5,7 @@ import {
   type ModelSource,
   messageOf,
 } from "../../../core/src/index.js";
+import { hasRanks, type Layout, layOut } from "../split/layout.js";
 import type { Addon, NativeModel, NativeSizes } from "./addon.js";
 import type { DeviceNeeds } from "./footprint.js";
 import { MemoryBudget } from "./memory.js";
@@ -12,16 +13,18 @@ import { isOutOfMemory } from "./memory-advice.js";
 
 /**
  * Asks the budget that a load would make, so that the two cannot disagree. `availableBytes` is absent if
- * the device is not on this machine.
+ * the device is not on this machine. Across ranks, the sizes are the first one's.
  */
 export function estimateMemory(
   source: ModelSource,
   asked: LoadOptions,
   addon: Addon,
-  device: DeviceNeeds,
+  needsOf: (layout: Layout) => DeviceNeeds,
   availableBytes?: number,
 ): MemoryEstimate {
-  const sizes = sizesOf(source, asked, addon);
+  const layout = layOut(source.graph, asked);
+  const device = { ...needsOf(layout), split: layout.split };
+  const sizes = sizesOf(source, layout, asked, addon);
   const options = source.graph.hasValueHead ? { ...asked, scoresOnly: true } : asked;
   const budgetWith = (bytes: number, maxBatchTokens = options.maxBatchTokens) =>
     new MemoryBudget({ source, sizes, device, availableBytes: bytes }, { ...options, maxBatchTokens });
@@ -37,20 +40,21 @@ export function estimateMemory(
     leastBytes: Math.ceil(neededBytes),
     sequence: { tokens, bytes },
   };
-  if (availableBytes === undefined) return estimate;
+  if (availableBytes === undefined || hasRanks(options)) return estimate;
   const budget = budgetWith(availableBytes);
   const longestSequence = firstThat(contextLength, (length) => !takes(budget, length + 1));
   return { ...estimate, here: { availableBytes, longestSequence } };
 }
 
 function sizesOf(
-  { files, graph }: ModelSource,
+  { files }: ModelSource,
+  { graphs: [graph], ranks }: Layout,
   { dtype, trainable }: LoadOptions,
   addon: Addon,
 ): NativeSizes {
   let native: NativeModel | undefined;
   try {
-    native = new addon.Model(graph, dtype, trainable, 1);
+    native = new addon.Model(graph, dtype, trainable, 1, false, { ...ranks, rank: 0 });
     return native.sizes();
   } catch (error) {
     if (isOutOfMemory(error)) throw error;

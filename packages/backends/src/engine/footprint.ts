@@ -1,4 +1,11 @@
-import type { AdapterRequest, Dtype, LoadOptions, ModelSource, WeightSpec } from "../../../core/src/index.js";
+import type {
+  AdapterRequest,
+  AdapterSource,
+  Dtype,
+  LoadOptions,
+  ModelSource,
+  WeightSpec,
+} from "../../../core/src/index.js";
 import { CACHE_SLACK } from "../tree/passes.js";
 import type { NativeSizes } from "./addon.js";
 import type { WeightBytes } from "./memory-pool.js";
@@ -37,6 +44,8 @@ export interface DeviceNeeds {
   readonly padding: { readonly outputs: number; readonly inputs: number };
   /** What a message calls the memory, and the flag that moves a model to another kind. */
   readonly words: { readonly memory: string; readonly elsewhere?: string };
+  /** Across ranks: how many replicas shard an optimizer's state, and the first rank's share of an adapter. */
+  readonly split?: { readonly replicas: number; shareOf(adapter: AdapterSource): readonly WeightSpec[] };
 }
 
 /** What a budget is made from. */
@@ -54,16 +63,17 @@ export function parametersIn(weights: readonly WeightSpec[]): number {
 
 /** At most what an adapter takes. It is small, so what 8-bit moments save is left out. */
 export function adapterBytes(
-  { source: { weights }, trainable }: AdapterRequest,
-  { padding }: DeviceNeeds,
+  { source, trainable }: AdapterRequest,
+  { padding, split }: DeviceNeeds,
   dtype: Dtype,
 ): WeightBytes {
+  const weights = split?.shareOf(source) ?? source.weights;
   const padded = weights.reduce(
     (sum, { shape: [outputs, inputs = 1] }) =>
       sum + roundUp(outputs, padding.outputs) * roundUp(inputs, padding.inputs),
     0,
   );
-  const copy = trainable ? 4 * parametersIn(weights) : 0;
+  const copy = trainable ? Math.ceil((4 * parametersIn(weights)) / (split?.replicas ?? 1)) : 0;
   return { load: padded * bytesOf(dtype) + copy, backward: copy, step: 2 * copy };
 }
 
@@ -78,6 +88,8 @@ export class Footprint {
   readonly weightBytes: number;
   /** What stays whatever runs: the reserve, room for decoding and images, and all weights and optimizers. */
   readonly heldBytes: number;
+  /** What sharded weights take on top of that while they are whole. Training then has the room. */
+  readonly gatheredBytes: number;
   readonly samplingSlotBytes: number;
   /** For each cached token of a tree that is being scored. */
   readonly pathSlotBytes: number;
@@ -113,7 +125,10 @@ export class Footprint {
       (sum, { load, backward, step }) => sum + load + backward + step,
       0,
     );
-    this.heldBytes = this.weightBytes + device.reservedBytes + this.decodingBytes() + this.imageBytes;
+    this.heldBytes =
+      this.weightBytes + device.reservedBytes + this.decodingBytes() + this.imageBytes + sizes.borrowedBytes;
+    const gathered = options.quantize ? sizes.gatheredQuantizedBytes : sizes.gatheredBytes;
+    this.gatheredBytes = options.scoresOnly ? 0 : gathered[options.dtype];
     this.samplingSlotBytes = sizes.numbersPerSlot * bytesOf(options.dtype);
     const slack = device.takesTurns ? CACHE_SLACK : 1;
     this.pathSlotBytes = slack * (this.samplingSlotBytes + (this.trains ? 4 * sizes.numbersPerSlot : 0));
@@ -148,7 +163,8 @@ export class Footprint {
   leastBytes(tokens: number): number {
     const shortBytes = this.shortLength * (this.samplingSlotBytes + (this.trains ? this.pathSlotBytes : 0));
     const passBytes = this.passBytes(tokens, this.options.activationCheckpointing !== false);
-    return this.heldBytes + this.headBytes(tokens) + shortBytes + passBytes;
+    const samplingBytes = this.gatheredBytes && this.gatheredBytes + this.forwardBytes(tokens);
+    return this.heldBytes + this.headBytes(tokens) + shortBytes + Math.max(passBytes, samplingBytes);
   }
 
   private bytesForImages(): number {
@@ -170,11 +186,11 @@ export class Footprint {
   }
 
   private ownWeightBytes(): WeightBytes {
-    const { source, sizes } = this.situation;
+    const { sizes } = this.situation;
     const { trainable, quantize, dtype, adam8bit } = this.options;
     const computeBytes = (quantize ? sizes.quantizedBytes : sizes.computeBytes)[dtype];
     if (!trainable) return { load: computeBytes, backward: 0, step: 0 };
-    const copy = 4 * parametersIn(source.graph.weights.filter(({ frozen }) => !frozen));
+    const copy = sizes.masterBytes;
     const trainingBytes = adam8bit ? sizes.trainingBytesWithAdam8bit : sizes.trainingBytes;
     return { load: computeBytes + copy, backward: copy, step: trainingBytes - 2 * copy };
   }

@@ -1,5 +1,5 @@
 import type { ModelImage } from "../../../core/src/index.js";
-import type { CacheUse, NativeModel, NativePatches } from "./addon.js";
+import type { CacheUse, NativePatches, NativeReplica } from "./addon.js";
 import type { ImageRun } from "./nodes.js";
 
 interface Encoded {
@@ -19,7 +19,7 @@ export class ImageStore {
   private tokens = 0;
 
   constructor(
-    private readonly native: NativeModel,
+    private readonly native: NativeReplica,
     /** Older images go to keep within this many tokens, though never those of the pass at hand. */
     private readonly capacity: number,
     private readonly trainsTower: boolean,

@@ -3,13 +3,18 @@ export class Lock {
   private last: Promise<void> = Promise.resolve();
   private release = (): void => {};
 
-  async run<T>(job: () => T | Promise<T>): Promise<T> {
-    await this.acquire();
+  /** Runs a job that holds several locks. Two such jobs must not wait at once. */
+  static async runWithAll<T>(locks: readonly Lock[], job: () => T | Promise<T>): Promise<T> {
+    await Promise.all(locks.map((lock) => lock.acquire()));
     try {
       return await job();
     } finally {
-      this.release();
+      for (const lock of locks) lock.release();
     }
+  }
+
+  run<T>(job: () => T | Promise<T>): Promise<T> {
+    return Lock.runWithAll([this], job);
   }
 
   /** For the running job: lets others run until `returned` resolves, and then waits for its turn again. */

@@ -80,7 +80,8 @@ export class MemoryBudget {
     const turnBytes = this.holdsBesideSampling(fullPassBytes)
       ? fullPassBytes + samplingBytes
       : Math.max(fullPassBytes, samplingBytes);
-    return turnBytes + this.headBytes + this.footprint.imageBytes;
+    const { imageBytes, gatheredBytes } = this.footprint;
+    return Math.max(turnBytes, samplingBytes + gatheredBytes) + this.headBytes + imageBytes;
   }
 
   /** What it takes to score a tree and, in training, to run it backward. */
@@ -127,7 +128,8 @@ export class MemoryBudget {
   private slotsTakenWhole(): number {
     const { footprint } = this;
     const { contextLength, shortLength, longLength } = footprint;
-    const roomBytes = USABLE_SHARE * this.treeBytes - footprint.forwardBytes(this.maxBatchTokens);
+    const roomBytes =
+      USABLE_SHARE * (this.treeBytes - footprint.gatheredBytes) - footprint.forwardBytes(this.maxBatchTokens);
     const slotsBeside = (bytes: number): number =>
       Math.floor((roomBytes - bytes) / footprint.samplingSlotBytes);
     const wanted = Math.min(this.mostCachedTokens, this.situation.device.maxRunningRequests * contextLength);

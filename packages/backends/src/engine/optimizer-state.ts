@@ -1,7 +1,7 @@
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { InputError, SafetensorsFile, writeSafetensors } from "../../../core/src/index.js";
 import type { WeightPart } from "./addon.js";
-import type { WeightSet } from "./weight-set.js";
+import { type RowSource, sidesOf, type WeightSet } from "./weight-set.js";
 
 /**
  * Holds `<part>/<weight>` in float32 for each weight that is trained, and the number of steps as `step`.
@@ -30,6 +30,18 @@ export async function saveOptimizerState(weights: WeightSet, directory: string, 
   await writeSafetensors(join(directory, FILE), tensors, { step: String(step) });
 }
 
+/** The rows of an open file that `saveOptimizerState` wrote. */
+export function optimizerStateIn(file: SafetensorsFile, path: string): RowSource {
+  return {
+    stored: { optimizerFile: resolve(path) },
+    partsOf: ({ frozen }) => (frozen ? [] : PARTS),
+    read(weight, part, firstRow, rows) {
+      const { columns } = sidesOf(weight);
+      return file.read(`${part}/${weight.name}`, firstRow * columns, rows * columns);
+    },
+  };
+}
+
 /** Loads what `saveOptimizerState` saved, and returns its step. A file that does not fit changes nothing. */
 export async function restoreOptimizerState(weights: WeightSet, directory: string): Promise<number> {
   const path = join(directory, FILE);
@@ -38,15 +50,12 @@ export async function restoreOptimizerState(weights: WeightSet, directory: strin
     const step = Number(file.metadata.step);
     if (!Number.isInteger(step) || step < 0)
       throw new InputError(`${path} does not say which step it is from.`);
-    const entries = entriesOf(weights);
-    for (const { name, shape } of entries) {
+    for (const { name, shape } of entriesOf(weights)) {
       if (file.tensors.get(name)?.shape.join() !== shape.join()) {
         throw new InputError(`${path} is from another model: it has no "${name}" of shape [${shape}].`);
       }
     }
-    for (const { name, weight, part } of entries) {
-      await weights.write(weight, part, (first, count) => file.read(name, first, count));
-    }
+    await weights.write(optimizerStateIn(file, path));
     await weights.clearGradients();
     return step;
   } finally {

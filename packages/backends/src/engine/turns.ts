@@ -1,6 +1,6 @@
 import type { TreeShape } from "../tree/passes.js";
 import type { TreeRunner } from "../tree/tree-runner.js";
-import type { NativeModel } from "./addon.js";
+import type { NativeReplica } from "./addon.js";
 import type { MemoryBudget } from "./memory.js";
 
 const NO_TREES = { size: 0, longestPath: 0, maxTokens: 0 };
@@ -17,7 +17,7 @@ export class Turns {
   private isMidTree = false;
 
   constructor(
-    private readonly native: NativeModel,
+    private readonly native: NativeReplica,
     private readonly allowance: { readonly budget: MemoryBudget },
     private readonly trees: TreeRunner,
     private readonly forgetPrefixes: () => void,

@@ -15,7 +15,7 @@ export interface BatchLimits extends Pick<ModelHandle, "maxBatchTokens" | "maxRu
 /**
  * Builds passes from the requests, and gives them their places in the cache. A pass takes the tokens that the
  * oldest requests lack, up to the budget, unless the model is interactive: shares.ts then decides.
- * Only `add` and `stats` may be called without the engine's lock.
+ * Only `add`, `stats` and `cachedLength` may be called without the engine's lock.
  */
 export class Batcher {
   /** In the order of their claim on the cache: oldest first, but background requests after all others. */
@@ -43,6 +43,15 @@ export class Batcher {
     const runningRequests = live.filter(({ tip }) => tip !== NONE).length;
     const waitingRequests = live.length - runningRequests;
     return { runningRequests, waitingRequests, ...this.cache.counts(), ...this.totals };
+  }
+
+  cachedLength(prompt: readonly number[], adapter: number): number {
+    let slot = NONE;
+    for (const [length, token] of prompt.entries()) {
+      slot = this.cache.find(slot, token, adapter);
+      if (slot === NONE) return length;
+    }
+    return prompt.length;
   }
 
   /** The next pass, if any request can go on. */

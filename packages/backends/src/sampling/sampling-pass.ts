@@ -1,5 +1,5 @@
 import { type Distribution, type ModelImage, type SampledToken, uniform } from "../../../core/src/index.js";
-import type { NativeDraws, NativeModel, NativeSamples } from "../engine/addon.js";
+import type { NativeDraws, NativeReplica, NativeSamples } from "../engine/addon.js";
 import type { ImageStore } from "../engine/image-store.js";
 import { NodeList } from "../engine/nodes.js";
 import { QueryList } from "../engine/queries.js";
@@ -79,7 +79,7 @@ export class SamplingPass {
   }
 
   /** Runs the pass, and gives each request its token. */
-  async run(native: NativeModel, images?: ImageStore): Promise<void> {
+  async run(native: NativeReplica, images?: ImageStore): Promise<void> {
     const { adapter, weightVersion } = this.model;
     const topCount = this.draws.reduce((most, draw) => Math.max(most, draw.topCount), 0);
     const imageRuns = await images?.prepare(this.nodes.imageRuns, "sampling", (image) => {

@@ -45,6 +45,11 @@ export class Scheduler {
     return this.batcher.stats();
   }
 
+  /** How many of a prompt's first tokens are in the cache now. */
+  cachedLength(prompt: readonly number[], adapter: number): number {
+    return this.batcher.cachedLength(prompt, adapter);
+  }
+
   /** Call under the lock when the cache is lost. Running requests prefill again. */
   forgetPrefixes(): void {
     this.batcher.forget();

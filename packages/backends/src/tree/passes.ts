@@ -12,6 +12,8 @@ export interface TreePass {
 export interface PieceLimits {
   readonly maxTokens: number;
   readonly maxSequences?: number;
+  /** Replicas wait for each other in every pass, so each cuts its tree into as many pieces as the others. */
+  readonly leastPieces?: number;
 }
 
 /** All of a tree that its need for memory depends on. */
@@ -49,9 +51,9 @@ export function* planPasses(tree: PrefixTree, limits: PieceLimits, backward: boo
 /** Pieces of nearly equal size, since a small last one would run slowly. */
 function cut(
   tree: PrefixTree,
-  { maxTokens, maxSequences = Number.POSITIVE_INFINITY }: PieceLimits,
+  { maxTokens, maxSequences = Number.POSITIVE_INFINITY, leastPieces = 1 }: PieceLimits,
 ): number[][] {
-  const size = Math.ceil(tree.size / Math.ceil(tree.size / maxTokens));
+  const size = Math.ceil(tree.size / Math.max(leastPieces, Math.ceil(tree.size / maxTokens)));
   const pieces: number[][] = [];
   let piece: number[] = [];
   let sequences = 0;

@@ -17,6 +17,8 @@ export class PrefixTree {
   readonly depths: Int32Array;
   /** By node, the number of sequences that end at it. */
   readonly endings: Int32Array;
+  /** By sequence, the node that it ends at, or `NONE` if it has no loss token. */
+  readonly lastNodes: Int32Array;
   /** An output is a place among the batch's loss tokens. By node, the first that it predicts, or `NONE`. */
   readonly firstOutputs: Int32Array;
   /** By output: the next that its node predicts, its token, and the distribution that it was drawn from. */
@@ -59,6 +61,7 @@ export class PrefixTree {
       this.owners[node] = owners[branch];
       this.tokens[node] = sequences[owners[branch]].tokens[this.depths[node]];
     }
+    this.lastNodes = Int32Array.from(ends, (end) => nodes[end]);
     this.endings = new Int32Array(size);
     for (const end of ends) if (end !== ROOT) this.endings[nodes[end]]++;
     this.firstOutputs = new Int32Array(size).fill(NONE);

@@ -1,5 +1,5 @@
 import type { TokenGradients, TokenScores } from "../../../core/src/index.js";
-import type { NativeModel, NativeNodes } from "../engine/addon.js";
+import type { NativeNodes, NativeReplica } from "../engine/addon.js";
 import type { ImageStore } from "../engine/image-store.js";
 import type { ImageRun } from "../engine/nodes.js";
 import { headInputs, valueInputs } from "./head-inputs.js";
@@ -11,6 +11,9 @@ export interface Scorer {
   readonly adapter: number;
   readonly givesValues: boolean;
 }
+
+/** How a tree is cut, and what ends it between two passes. */
+export type TreeLimits = PieceLimits & { readonly signal?: AbortSignal };
 
 type Scores = Omit<TokenScores, "computedTokens">;
 
@@ -29,7 +32,7 @@ export class TreeRunner {
   private cacheSlots = 0;
 
   constructor(
-    private readonly native: NativeModel,
+    private readonly native: NativeReplica,
     private readonly vocabSize: number,
     private readonly images: ImageStore | undefined,
     /** A pass leaves nothing for the next but its cache and the gradients, so sampling may run here. */
@@ -39,11 +42,10 @@ export class TreeRunner {
   async run(
     scorer: Scorer,
     tree: PrefixTree,
-    limits: PieceLimits & { signal?: AbortSignal },
+    limits: TreeLimits,
     gradients?: TokenGradients,
   ): Promise<TokenScores> {
     const count = tree.outputCount;
-    if (gradients) checkGradients(gradients, count, scorer);
     const scores: Scores = {
       logprobs: new Float32Array(count),
       entropy: new Float32Array(count),
@@ -123,7 +125,12 @@ function scatter(results: Partial<Scores>, outputs: readonly number[], scores: S
   }
 }
 
-function checkGradients({ logprobs, entropy, values }: TokenGradients, count: number, scorer: Scorer): void {
+/** Throws unless these suit a batch of `count` loss tokens. */
+export function checkGradients(
+  { logprobs, entropy, values }: TokenGradients,
+  count: number,
+  scorer: Scorer,
+): void {
   if (scorer.givesValues !== (values !== undefined)) {
     throw new Error("A model with a value head takes gradients for its values, and no other model does.");
   }

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { execa } from "execa";
-import { buildRecord } from "../../../backends/src/engine/cuda-addon.js";
+import { buildRecord } from "../../../backends/src/engine/build-record.js";
+import { collectiveStatuses } from "../../../backends/src/ranks/status.js";
 import { checkModel } from "../../../core/src/commands/check-model.js";
 import { loadPluginFiles, OptionError, type PluginPaths, sandboxStatus } from "../../../core/src/host.js";
 import { messageOf, Registry } from "../../../core/src/index.js";
@@ -39,11 +40,13 @@ async function checkMachine(paths: PluginPaths, { print }: CommandContext): Prom
   const gpu = gpus?.split("\n").join("; ") ?? null;
   const built = buildRecord()?.summary ?? null;
   const sandbox = sandboxes.find(({ usable }) => usable)?.name ?? null;
+  const collectives = collectiveStatuses();
   const found = { built, node: process.version, gpu, compiler, cudaCompiler, cmake, sandbox };
   print(
-    { backends, ...found, sandboxes },
+    { backends, collectives, ...found, sandboxes },
     formatColumns([
       ...backends.map((status) => row("Backend", status)),
+      ...collectives.map((status) => row("Collectives", status)),
       ["Built", built ?? "not by npm install"],
       ["Node.js", found.node],
       ["GPU", gpu ?? "none found"],

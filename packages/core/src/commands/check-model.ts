@@ -15,6 +15,7 @@ import { randomKey } from "../random.js";
 import { Registry } from "../registry/index.js";
 import { type ChosenBackend, chooseBackend, isHosted } from "../training/choose-backend.js";
 import { requireCapabilities } from "../training/policy-plan.js";
+import { ranksFor } from "../training/ranks.js";
 import type { Hooks } from "./hooks.js";
 import { loadPluginFiles } from "./plugin-files.js";
 
@@ -135,13 +136,15 @@ async function backendFor(
 }
 
 /** The modes that this model and backend allow. */
-function modesOf(source: ModelSource, { backend }: ChosenBackend, options: CheckOptions, rank: number) {
+function modesOf(source: ModelSource, chosen: ChosenBackend, options: CheckOptions, rank: number) {
+  const { backend } = chosen;
+  const ranks = ranksFor(options, chosen);
   const { dtype, threads, maxBatchTokens, maxImageTokens, maxContextLen: maxContextLength } = options;
   const modes: (Mode & { load: LoadOptions })[] = [];
   const add = (name: Mode["name"], flags: string, own: Partial<LoadOptions>) => {
     if (own.quantize && !backend.capabilities.quantization) return;
     const shared = { dtype, threads, maxBatchTokens, maxImageTokens, maxContextLength };
-    modes.push({ name, flags, load: { ...shared, trainable: false, ...own } });
+    modes.push({ name, flags, load: { ...shared, ...ranks, trainable: false, ...own } });
   };
   const hasLinears = linearModules(source.graph).some(({ auxiliary }) => !auxiliary);
 

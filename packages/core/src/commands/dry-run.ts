@@ -13,6 +13,7 @@ import { requestLimitOptions } from "../options/groups.js";
 import { pickOptions } from "../options/parse.js";
 import { modelOptions } from "../options/trainer-groups.js";
 import { withoutSecrets } from "../run/secrets.js";
+import { joinLaunchedRanks } from "../training/launch.js";
 import type { Trainer } from "../training/trainer.js";
 import { CommandModel } from "./command-model.js";
 import { isJudged } from "./episode-measures.js";
@@ -87,6 +88,7 @@ export interface DryRun {
 
 /** Checks a run as `train` does, and tries its first rows on the starting model. It writes nothing. */
 export async function dryRun(config: TrainConfig, size: DryRunSize, given: HostHooks = {}): Promise<DryRun> {
+  await joinLaunchedRanks(config);
   const hooks = completeHooks(given);
   return withResources(hooks, async (resources) => {
     const model = new CommandModel(resources, hooks);

@@ -8,6 +8,7 @@ import type { evalOutputOptions } from "../options/eval-groups.js";
 import { requestLimitOptions } from "../options/groups.js";
 import { OptionError, pickOptions } from "../options/parse.js";
 import { optionScrubber } from "../run/marked-options.js";
+import { joinLaunchedRanks } from "../training/launch.js";
 import { CommandModel } from "./command-model.js";
 import type { EvalResult } from "./eval-summary.js";
 import { completeHooks, type Hooks } from "./hooks.js";
@@ -19,6 +20,7 @@ import { checkPrompts, samplingOf } from "./workload.js";
 
 /** Runs the agent and rewards on every task without training, as `espalier eval` does. */
 export async function evaluate(config: EvalConfig, given: Hooks = {}): Promise<EvalResult> {
+  await joinLaunchedRanks(config);
   const hooks = completeHooks(given);
   return withResources(hooks, async (resources) => {
     const model = new CommandModel(resources, hooks);

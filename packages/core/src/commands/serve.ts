@@ -18,6 +18,7 @@ import type { ServedModels } from "../serving/contracts.js";
 import { joinModels, serveAdapter, servePolicy } from "../serving/served-models.js";
 import type { ApiServer } from "../serving/server.js";
 import { openRecorder } from "../traffic/index.js";
+import { joinLaunchedRanks } from "../training/launch.js";
 import { CommandModel } from "./command-model.js";
 import { completeHooks, type Hooks } from "./hooks.js";
 import { Resources } from "./resources.js";
@@ -33,7 +34,10 @@ export interface ModelServer {
   readonly model: string;
   /** Every name that `/v1/models` lists. */
   readonly models: readonly string[];
-  /** Resolves once the server has closed, through `drain`, `close` or the signal, which drains. */
+  /**
+   * Resolves once the server has closed, through `drain`, `close` or the signal, which drains. It rejects if
+   * the server closed because one of the model's ranks was lost.
+   */
   readonly closed: Promise<void>;
   /** Gives running responses `drainTimeoutSeconds` to finish, takes no new ones, and then closes. */
   drain(): Promise<void>;
@@ -43,10 +47,11 @@ export interface ModelServer {
 
 /** Serves a model through an OpenAI-compatible API, as `espalier serve` does. Resolves when ready. */
 export async function serve(config: ServeConfig, given: Hooks = {}): Promise<ModelServer> {
+  await joinLaunchedRanks(config);
   const hooks = completeHooks(given);
   const resources = new Resources(hooks);
   try {
-    const { server, models, drainSeconds } = await start(config, resources, hooks);
+    const { server, models, drainSeconds, lost } = await start(config, resources, hooks);
     hooks.signal.throwIfAborted();
     const { url, baseURL } = server;
     return {
@@ -54,7 +59,7 @@ export async function serve(config: ServeConfig, given: Hooks = {}): Promise<Mod
       baseURL,
       model: models[0],
       models,
-      ...stopper(server, drainSeconds, resources, hooks.signal),
+      ...stopper(server, drainSeconds, resources, hooks.signal, lost),
     };
   } catch (error) {
     await resources.close();
@@ -108,7 +113,12 @@ async function start(config: ServeConfig, resources: Resources, hooks: Required<
     limits: { maxPromptTokens: options.maxPromptTokens },
   });
   resources.defer(server.stop.bind(server, 0));
-  return { server, models: models.names(), drainSeconds: options.drainTimeoutSeconds };
+  return {
+    server,
+    models: models.names(),
+    drainSeconds: options.drainTimeoutSeconds,
+    lost: trainer.model.lost,
+  };
 }
 
 /** A body that is allowed and never fits would be told to try again for ever. */
@@ -132,9 +142,18 @@ function checkImageFolders({ allowedImageFolders }: ServeOptions): void {
   );
 }
 
-function stopper(server: ApiServer, drainSeconds: number, resources: Resources, signal: AbortSignal) {
+function stopper(
+  server: ApiServer,
+  drainSeconds: number,
+  resources: Resources,
+  signal: AbortSignal,
+  lost?: AbortSignal,
+) {
   const stopped = new AbortController();
   const closed = once(stopped.signal, "abort").then(() => resources.close());
+  const ended = closed.then(() => lost?.throwIfAborted());
+  // A caller need not wait for it.
+  ended.catch(() => undefined);
   const stop = async (seconds: number) => {
     signal.removeEventListener("abort", drain);
     // Should this fail, closing the resources reports it.
@@ -144,5 +163,6 @@ function stopper(server: ApiServer, drainSeconds: number, resources: Resources, 
   };
   const drain = () => stop(drainSeconds);
   signal.addEventListener("abort", drain);
-  return { closed, drain, close: () => stop(0) };
+  lost?.addEventListener("abort", () => stop(0));
+  return { closed: ended, drain, close: () => stop(0) };
 }

@@ -11,6 +11,7 @@ import { planBeginning, takeNamedFolder, takeResumableFolder } from "../run/open
 import { pruningNotice } from "../run/pruning-notice.js";
 import type { BestCheckpoint } from "../run/record.js";
 import { withAnySignal } from "../signals.js";
+import { joinLaunchedRanks } from "../training/launch.js";
 import { CommandModel } from "./command-model.js";
 import { completeHooks, type Hooks } from "./hooks.js";
 import { type Resources, withResources } from "./resources.js";
@@ -39,6 +40,7 @@ export type TrainResult = {
  * the last whole step is saved and the result's state is `stopped`. So it is after `stopRun`, at any time.
  */
 export async function train(config: TrainConfig, given: Hooks = {}): Promise<TrainResult> {
+  await joinLaunchedRanks(config);
   const place = parseKnownOptions(outputOptions, config);
   const request = new AbortController();
   return withAnySignal([given.signal, request.signal], (signal) => {

@@ -40,6 +40,11 @@ export interface TokenConstraint {
   accept(token: number): void;
 }
 
+/** Stands for the episodes of one task. */
+export interface SampleGroup {
+  readonly size: number;
+}
+
 /** One sequence to generate. */
 export interface SampleRequest {
   /** At least one token, and fewer than the model's context. */
@@ -59,6 +64,11 @@ export interface SampleRequest {
   readonly constraint?: TokenConstraint;
   /** How many of the likeliest tokens to report beside each sampled one. */
   readonly topLogprobs?: number;
+  /**
+   * One object for all the requests of `size` episodes that share a prompt. A backend with several replicas
+   * keeps them on one. It must not change any result.
+   */
+  readonly group?: SampleGroup;
   /** It gives way to other requests, for passes and for room in the cache. Its reply is the same. */
   readonly background?: boolean;
   /**
@@ -155,8 +165,13 @@ export interface LoadOptions extends ConnectOptions {
    * and `backward` let sampling run between their passes, which are short too unless `maxBatchTokens` is given.
    */
   readonly interactive?: boolean;
-  /** The default is every core that the process may use. */
+  /** For each rank. The default is every core that the process may use, shared among a machine's ranks. */
   readonly threads?: number;
+  /** The ranks in all, and those that split one replica of the model. The first is a multiple of the second. */
+  readonly worldSize?: number;
+  readonly tpSize?: number;
+  /** Replicas shard the weights too, except while they sample. */
+  readonly shardWeights?: boolean;
   readonly maxBatchTokens?: number;
   /** Caps the cache for sampling, though not below one context. It must not change any result. */
   readonly maxCachedTokens?: number;
@@ -208,6 +223,8 @@ export interface ModelHandle {
   readonly tuning?: string;
   /** How many requests the backend can work on at once. More may be sent, and they wait. */
   readonly maxRunningRequests: number;
+  /** Aborts, with the reason, if the model can never be used again, as when one of its ranks has died. */
+  readonly lost?: AbortSignal;
 
   /** Streams a reply. Each item holds the tokens that are new since the last one, and is never empty. */
   sample(request: SampleRequest): AsyncIterable<readonly SampledToken[]>;
@@ -265,6 +282,8 @@ export interface BackendCapabilities {
   readonly quantization?: boolean;
   /** It runs graphs that have a vision tower, and takes their images. */
   readonly images?: boolean;
+  /** It honours `LoadOptions.worldSize`, `tpSize` and `shardWeights`. */
+  readonly ranks?: boolean;
   /** It runs elsewhere, and takes `LoadOptions.baseUrl`. */
   readonly remote?: boolean;
 }
@@ -304,6 +323,11 @@ export interface Backend {
    * an `InputError` for a graph that it could not run. A backend may leave it out.
    */
   estimate?(source: ModelSource, options: LoadOptions): MemoryEstimate | Promise<MemoryEstimate>;
+  /**
+   * Is called, perhaps more than once, in each process that `mpirun` or `srun` has started. In the first rank
+   * it resolves. Any other works for the first from then on, and ends its process when the first does.
+   */
+  joinRanks?(): Promise<void>;
 }
 
 /** The body of a request to `/v1/chat/completions`, without the model's name. A server may know more fields. */

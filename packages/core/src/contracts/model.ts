@@ -1,4 +1,5 @@
 import type { GraphBuilder, ModelGraph, WeightSpec } from "../model/graph.js";
+import type { StoredQuantization } from "../model/quantization-config.js";
 import type { Dtype, Quantization } from "./backend.js";
 import type { ChatFormat } from "./chat-format.js";
 
@@ -8,12 +9,24 @@ export interface ModelAdapter {
   build(config: unknown, graph: GraphBuilder): ModelGraph;
 }
 
+/** The files that a reader reads, with which `openWeightFiles` gives another. */
+export interface StoredWeights {
+  readonly modelName: string;
+  /** They are absolute. */
+  readonly paths: readonly string[];
+  readonly quantization?: StoredQuantization;
+  /** The names of weights that the reader takes from elsewhere. */
+  readonly without?: readonly string[];
+}
+
 /** A model's weights, already checked against its graph. */
 export interface WeightReader {
   /** One weight as float32, row-major in the graph's `shape`, however the file stores it. */
   read(weight: WeightSpec): Promise<Float32Array>;
   /** Some rows of a matrix, so that a large one is never whole in memory. A reader may leave it out. */
   readRows?(weight: WeightSpec, firstRow: number, rows: number): Promise<Float32Array>;
+  /** With it, ranks that see the same files each read their own share. A reader may leave it out. */
+  readonly stored?: StoredWeights;
   close(): Promise<void>;
 }
 

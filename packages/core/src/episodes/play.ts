@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import type { SampleGroup } from "../contracts/backend.js";
 import type { Message } from "../contracts/chat.js";
 import type { Agent, AgentContext, AgentTrajectoryTurn, Task } from "../contracts/plugins.js";
 import type { ToolContext } from "../contracts/tools.js";
@@ -47,6 +48,7 @@ export interface Stage extends EpisodeRuntime, Pick<SessionOptions, "sampling" |
 export interface Attempt {
   readonly task: Task;
   readonly sample: number;
+  readonly group?: SampleGroup;
   readonly samplingKey: RandomKey;
   readonly luckKey: RandomKey;
 }
@@ -70,6 +72,7 @@ export async function playEpisode(stage: Stage, attempt: Attempt, lend: Lend): P
   const controller = new AbortController();
   const session = stage.proxy.openSession({
     key: attempt.samplingKey,
+    group: attempt.group,
     sampling,
     limits,
     training: mode === "train",

@@ -182,9 +182,9 @@ function* attempts(
     const { task } = group;
     const repeat = repeats.get(task.id) ?? 0;
     repeats.set(task.id, repeat + 1);
-    const luckKey = randomKey("luck", ...run, task.id, repeat);
+    const shared = { task, group: { size: nSamples }, luckKey: randomKey("luck", ...run, task.id, repeat) };
     for (let sample = 0; sample < nSamples; sample++) {
-      yield [group, { task, sample, luckKey, samplingKey: randomKey(...run, task.id, repeat, sample) }];
+      yield [group, { ...shared, sample, samplingKey: randomKey(...run, task.id, repeat, sample) }];
     }
   }
 }

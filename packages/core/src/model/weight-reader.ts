@@ -24,7 +24,7 @@ export function weightReader(
   modelName: string,
   stored: StoredTensors,
   weights: readonly WeightSpec[],
-): Required<Omit<WeightReader, "close">> {
+): Required<Pick<WeightReader, "read" | "readRows">> {
   const places = new Map(weights.map((weight) => [weight, locate(weight, stored, modelName)]));
   // The rows of a transposed matrix are spread over all of it, so the latest is kept for the next rows.
   let latest: { tensor: StoredTensor; start: number; values: Promise<Float32Array> } | undefined;

@@ -1,5 +1,6 @@
+import { resolve } from "node:path";
 import { z } from "zod";
-import type { ModelFiles, WeightReader } from "../contracts/model.js";
+import type { ModelFiles, StoredWeights, WeightReader } from "../contracts/model.js";
 import { InputError } from "../errors.js";
 import type { WeightSpec } from "./graph.js";
 import { INDEX_FILE, readJsonObject, WEIGHTS_FILE } from "./layout.js";
@@ -55,7 +56,9 @@ export async function openWeightFiles(
   };
   try {
     for (const path of paths) files.push(await SafetensorsFile.open(path));
-    return { ...weightReader(modelName, new StoredTensors(files, quantization), weights), close };
+    const stored = { modelName, paths: paths.map((path) => resolve(path)), quantization };
+    const reader = { ...weightReader(modelName, new StoredTensors(files, quantization), weights), close };
+    return withStored(reader, stored);
   } catch (error) {
     await close();
     throw error;
@@ -66,7 +69,7 @@ export async function openWeightFiles(
 export function withGiven(reader: WeightReader, given: WeightSpec, values: Float32Array): WeightReader {
   const read = async (weight: WeightSpec) =>
     weight.name === given.name ? values.slice() : reader.read(weight);
-  return {
+  const extended: WeightReader = {
     read,
     readRows: async (weight, firstRow, rows) =>
       reader.readRows && weight.name !== given.name
@@ -74,6 +77,15 @@ export function withGiven(reader: WeightReader, given: WeightSpec, values: Float
         : rowsOf(await read(weight), weight, firstRow, rows),
     close: () => reader.close(),
   };
+  const { stored } = reader;
+  return stored
+    ? withStored(extended, { ...stored, without: [...(stored.without ?? []), given.name] })
+    : extended;
+}
+
+/** It is not enumerable, since a copy of a reader that changes the numbers must not claim to be the files. */
+function withStored(reader: WeightReader, stored: StoredWeights): WeightReader {
+  return Object.defineProperty(reader, "stored", { value: stored });
 }
 
 function rowsOf(whole: Float32Array, weight: WeightSpec, firstRow: number, rows: number): Float32Array {

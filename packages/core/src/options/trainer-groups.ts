@@ -6,6 +6,7 @@ const beta = real("a number from 0 to below 1", (value) => value >= 0 && value <
 
 /** A role's adapter is saved in a folder of its name. With no dot, that cannot be one of a model's files. */
 export const ROLE_FOLDER = /^[A-Za-z0-9][\w-]{0,63}$/;
+const ranks = count().max(4096, { error: "must be 4096 or less" });
 const roleNames = texts().refine((roles) => roles.every((role) => ROLE_FOLDER.test(role)), {
   error: "must be usable as a folder's name: up to 64 letters, digits, - and _",
 });
@@ -45,8 +46,19 @@ export const modelOptions = {
   }),
   threads: option(count().max(1024, { error: "must be 1024 or less" }).optional(), {
     value: "N",
-    help: "CPU threads",
+    help: "CPU threads, for each rank",
     unset: "every usable core",
+    mayChange: true,
+  }),
+  worldSize: option(ranks.optional(), {
+    value: "N",
+    help: "How many ranks run the model, each a process with a GPU or cores of its own",
+    unset: "as many as mpirun or srun started, or else --tp-size",
+    mayChange: true,
+  }),
+  tpSize: option(ranks.default(1), {
+    value: "N",
+    help: "How many ranks split each copy of the model between them",
     mayChange: true,
   }),
   seed: option(count(0).default(0), { value: "N", help: "Decides the data order and every sampled token" }),
@@ -160,6 +172,11 @@ export const optimizerOptions = {
     negation: "--no-activation-checkpointing",
     help: "Recompute activations in the backward pass, to save memory",
     unset: "on when memory is short",
+    mayChange: true,
+  }),
+  shardWeights: option(toggle(), {
+    negation: "--no-shard-weights",
+    help: "Shard the weights among the model's copies too while training, to save memory",
     mayChange: true,
   }),
   miniBs: option(count().optional(), {

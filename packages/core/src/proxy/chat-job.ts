@@ -59,6 +59,7 @@ export class ChatJob {
     if (request.shape && !request.shape.schema && !request.shape.optional) sampling.stop = undefined;
     const options = {
       images: prompt.images,
+      group: this.job.group,
       signal: this.responder.cancel.signal,
       constraint: constraint && timed(constraint, this.time),
       topLogprobs: request.parameters.top_logprobs || undefined,

@@ -162,7 +162,8 @@ export class Completions implements Answerer {
       };
       // Every choice listens to the one signal, which Node would report as a leak.
       setMaxListeners(0, cancel.signal);
-      const { records, respond } = await sample({ ticket, speaker, model, sampling, context, head });
+      const { group } = endpoint.settings;
+      const { records, respond } = await sample({ ticket, speaker, model, sampling, group, context, head });
       cancel.signal.throwIfAborted();
       if (ticket.beforeEnd) await ticket.beforeEnd(records);
       respond();

@@ -1,6 +1,6 @@
 import { TextStream } from "../chat/text-stream.js";
 import type { ChatTokenizer } from "../chat/tokenizer.js";
-import type { ModelHandle, SampledToken, TokenConstraint } from "../contracts/backend.js";
+import type { ModelHandle, SampledToken, SampleGroup, TokenConstraint } from "../contracts/backend.js";
 import type { SamplingParams } from "../contracts/chat.js";
 import type { ThinkingReader } from "../contracts/chat-format.js";
 import { InputError } from "../errors.js";
@@ -13,6 +13,7 @@ import type { RandomKey } from "../random.js";
 export interface GenerateOptions {
   /** The prompt's. */
   readonly images?: readonly SequenceImage[];
+  readonly group?: SampleGroup;
   readonly signal?: AbortSignal;
   readonly constraint?: TokenConstraint;
   readonly topLogprobs?: number;
@@ -69,6 +70,7 @@ export async function generate(
     key,
     constraint: options.constraint ?? knownTokensOnly(tokenizer, model.vocabSize),
     topLogprobs: options.topLogprobs,
+    group: options.group,
     signal: options.signal,
   });
 

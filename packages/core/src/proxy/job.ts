@@ -1,5 +1,5 @@
 import type { ChatCompletion } from "openai/resources/chat/completions";
-import type { ModelHandle } from "../contracts/backend.js";
+import type { ModelHandle, SampleGroup } from "../contracts/backend.js";
 import type { SamplingParams } from "../contracts/chat.js";
 import type { ModelChoice } from "../contracts/plugins.js";
 import type { CompletionRecord } from "./record.js";
@@ -11,6 +11,7 @@ export interface Job {
   readonly speaker: ModelChoice;
   readonly model: ModelHandle;
   readonly sampling: SamplingParams;
+  readonly group?: SampleGroup;
   /** The most tokens of a prompt and its reply together. */
   readonly context: number;
   /** What the response, and each of its chunks, begins with. */

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import type { SampleGroup } from "../contracts/backend.js";
 import type { SamplingParams } from "../contracts/chat.js";
 import type { ModelChoice } from "../contracts/plugins.js";
 import { type RandomKey, randomKey } from "../random.js";
@@ -29,6 +30,8 @@ export interface SessionOptions {
    */
   readonly training: boolean;
   readonly limits?: SessionLimits;
+  /** What it shares with the sessions of the same task. */
+  readonly group?: SampleGroup;
   /** Called with true when the session starts to wait on the model, and false when it no longer does. */
   readonly onWaiting?: (waiting: boolean) => void;
 }
@@ -83,7 +86,9 @@ export abstract class Endpoint {
   /** In `serve`, the weights and the name that answer, in the place of the answerer's own. */
   readonly lease?: Omit<Lease, "release">;
 
-  protected constructor(readonly settings: Pick<SessionOptions, "sampling" | "limits" | "training">) {}
+  protected constructor(
+    readonly settings: Pick<SessionOptions, "sampling" | "limits" | "training" | "group">,
+  ) {}
 
   /** Takes on a request, or throws an `ApiError`. `promptDigest` stands for its tokens and its speaker. */
   abstract admit(promptDigest: string, request: Asked): Ticket;

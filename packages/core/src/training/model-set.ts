@@ -11,6 +11,7 @@ import { type Classifier, loadClassifier } from "./classifier.js";
 import { planCompanion } from "./companion-plan.js";
 import { baseOf, Loader, type Recipe } from "./loader.js";
 import type { Opening, Player, PolicyPlan } from "./policy-plan.js";
+import { ranksFor } from "./ranks.js";
 
 /** A Trainer's models: the policy, its role adapters, the starting weights, and the companions. */
 export class ModelSet implements BatchModels, ModelDirectory {
@@ -37,6 +38,7 @@ export class ModelSet implements BatchModels, ModelDirectory {
     const sizes = { threads, maxBatchTokens, maxCachedTokens, activationCheckpointing, adam8bit };
     this.loader = new Loader(backend.backend, {
       ...sizes,
+      ...ranksFor(options, backend),
       maxImageTokens: plan.tokenizer.imageProcessor?.maxTokens,
       baseUrl: options.baseUrl,
       dtype,

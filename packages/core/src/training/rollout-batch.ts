@@ -3,7 +3,7 @@ import type { SampledSequence } from "../batch/train-sequence.js";
 import { chainToSequence } from "../batch/turn-sequences.js";
 import { checkTokenIds } from "../batch/validate.js";
 import type { ChatTokenizer } from "../chat/tokenizer.js";
-import type { ModelHandle } from "../contracts/backend.js";
+import type { ModelHandle, SampleGroup } from "../contracts/backend.js";
 import type { Message, SamplingParams } from "../contracts/chat.js";
 import { InputError } from "../errors.js";
 import type { TokensWithImages } from "../images/conversation-images.js";
@@ -61,9 +61,13 @@ export async function sampleRollouts(
   setMaxListeners(0, controller.signal);
   signal.addEventListener("abort", cancel);
 
-  const reply = async (prompt: TokensWithImages, replyKey: RandomKey): Promise<RolloutSequence> => {
+  const reply = async (
+    prompt: TokensWithImages,
+    replyKey: RandomKey,
+    group: SampleGroup,
+  ): Promise<RolloutSequence> => {
     const { tokens: promptTokens, images } = prompt;
-    const options = { images, signal: controller.signal };
+    const options = { images, group, signal: controller.signal };
     const { tokens, ...rest } = await generate(model, tokenizer, promptTokens, sampling, replyKey, options);
     return {
       tokens: tokens.map((token) => token.id),
@@ -85,7 +89,8 @@ export async function sampleRollouts(
     const copy = copies.get(content) ?? 0;
     copies.set(content, copy + 1);
     const keys = Array.from({ length: nSamples }, (_, sample) => randomKey(key, content, copy, sample));
-    const sequences = await Promise.all(keys.map((replyKey) => reply(prompt, replyKey)));
+    const group = { size: nSamples };
+    const sequences = await Promise.all(keys.map((replyKey) => reply(prompt, replyKey, group)));
     return { promptTokens: [...tokens], ...(images && { images }), sequences };
   });
   try {

@@ -74,7 +74,7 @@ export class Sampler {
       const places = (isHosted ? models.model : models.policy()).maxRunningRequests;
       const runtime = { registry, proxy: await this.startProxy(), time, places };
       return withAnySignal(
-        [options.signal, this.parts.signal, isHosted ? models.signal : undefined],
+        [options.signal, this.parts.signal, isHosted ? models.signal : models.policy().lost],
         (signal) =>
           runEpisodes(runtime, tasks, {
             ...options,

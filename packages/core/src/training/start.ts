@@ -3,6 +3,7 @@ import { withAnySignal } from "../signals.js";
 import { type Timer, untimed } from "../timer.js";
 import { chooseBackend, isHosted } from "./choose-backend.js";
 import { HostedPolicy, onlyForEpisodes } from "./hosted-policy.js";
+import { joinLaunchedRanks } from "./launch.js";
 import { ModelSet } from "./model-set.js";
 import {
   type CheckedTrainerOptions,
@@ -26,13 +27,14 @@ export interface Started<Models = ModelSet> {
 }
 
 /** Loads a Trainer's models. Weights come last, so that cheaper mistakes are reported before a download. */
-export function start(
+export async function start(
   given: CheckedTrainerOptions,
   givenKeys: readonly string[],
   setup: TrainerSetup & { readonly registry: Registry; readonly onWarning: (text: string) => void },
   closing: AbortSignal,
 ): Promise<Started<ModelSet | HostedPolicy>> {
   const { trainable = true, needs = [] } = setup;
+  await joinLaunchedRanks(given);
   return withAnySignal([setup.signal, closing], async (signal) => {
     const { name, backend: chosen } = await chooseBackend(setup.registry, given.backend, setup.onWarning);
     if (isHosted(chosen)) {

@@ -69,6 +69,7 @@ export class TextJob {
       maxNewTokens === 0
         ? ({ tokens: [], text: "", finishReason: "length" } as const)
         : await generate(model, this.tokenizer, prompt.tokens, { ...sampling, maxNewTokens }, key, {
+            group: this.job.group,
             signal: this.exchange.cancel.signal,
             topLogprobs: logprobs || undefined,
             continuesText: true,
