@@ -18,8 +18,6 @@
 
 namespace emulator {
 
-namespace {
-
 constexpr int kMostRanks = 8;
 constexpr size_t kSlotWords = 1 << 13;
 
@@ -31,8 +29,6 @@ struct Board {
   /// By sender, and then by receiver.
   float slots[kMostRanks][kMostRanks][kSlotWords];
 };
-
-}  // namespace
 
 }  // namespace emulator
 

@@ -7,7 +7,7 @@ import type {
   WeightSpec,
 } from "../../../core/src/index.js";
 import { CACHE_SLACK } from "../tree/passes.js";
-import type { NativeSizes } from "./addon.js";
+import type { NativeSizes, NativeWeight } from "./addon.js";
 import type { WeightBytes } from "./memory-pool.js";
 
 /** A model is loaded if a sequence of this length fits. */
@@ -45,7 +45,7 @@ export interface DeviceNeeds {
   /** What a message calls the memory, and the flag that moves a model to another kind. */
   readonly words: { readonly memory: string; readonly elsewhere?: string };
   /** Across ranks: how many replicas shard an optimizer's state, and the first rank's share of an adapter. */
-  readonly split?: { readonly replicas: number; shareOf(adapter: AdapterSource): readonly WeightSpec[] };
+  readonly split?: { readonly replicas: number; shareOf(adapter: AdapterSource): readonly NativeWeight[] };
 }
 
 /** What a budget is made from. */
@@ -67,13 +67,14 @@ export function adapterBytes(
   { padding, split }: DeviceNeeds,
   dtype: Dtype,
 ): WeightBytes {
-  const weights = split?.shareOf(source) ?? source.weights;
+  const weights: readonly NativeWeight[] = split?.shareOf(source) ?? source.weights;
   const padded = weights.reduce(
     (sum, { shape: [outputs, inputs = 1] }) =>
       sum + roundUp(outputs, padding.outputs) * roundUp(inputs, padding.inputs),
     0,
   );
-  const copy = trainable ? Math.ceil((4 * parametersIn(weights)) / (split?.replicas ?? 1)) : 0;
+  const owned = weights.reduce((sum, weight) => sum + parametersIn([weight]) / (weight.copies ?? 1), 0);
+  const copy = trainable ? 4 * Math.ceil(owned / (split?.replicas ?? 1)) : 0;
   return { load: padded * bytesOf(dtype) + copy, backward: copy, step: 2 * copy };
 }
 
@@ -128,7 +129,7 @@ export class Footprint {
     this.heldBytes =
       this.weightBytes + device.reservedBytes + this.decodingBytes() + this.imageBytes + sizes.borrowedBytes;
     const gathered = options.quantize ? sizes.gatheredQuantizedBytes : sizes.gatheredBytes;
-    this.gatheredBytes = options.scoresOnly ? 0 : gathered[options.dtype];
+    this.gatheredBytes = options.scoresOnly ? 0 : Math.max(0, gathered[options.dtype] - sizes.borrowedBytes);
     this.samplingSlotBytes = sizes.numbersPerSlot * bytesOf(options.dtype);
     const slack = device.takesTurns ? CACHE_SLACK : 1;
     this.pathSlotBytes = slack * (this.samplingSlotBytes + (this.trains ? 4 * sizes.numbersPerSlot : 0));

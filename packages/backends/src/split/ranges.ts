@@ -54,9 +54,9 @@ export function repeated(ranges: Ranges, times: number, length: number): Ranges 
   return unionOf(Array.from({ length: times }, inStretch).flat());
 }
 
-/** `count` indices in nearly equal parts that begin at multiples of `block`. */
+/** `count` indices in nearly equal parts that begin at multiples of `block`. The first is the largest. */
 export function evenParts(count: number, parts: number, block: number): Ranges[] {
   const edge = (part: number) =>
-    Math.min(count, Math.floor((Math.ceil(count / block) * part) / parts) * block);
+    Math.min(count, Math.ceil((Math.ceil(count / block) * part) / parts) * block);
   return Array.from({ length: parts }, (_, part): Ranges => [[edge(part), edge(part + 1)]]);
 }

@@ -45,6 +45,8 @@ export interface SupportedModel extends Verdict {
   readonly storedAs: string | null;
   readonly backend: string;
   readonly dtype: string;
+  /** How many ranks the model was sized for. The figures are for one of them. */
+  readonly ranks: number;
   /** Empty if the backend makes no estimates. */
   readonly modes: readonly (Mode & MemoryEstimate)[];
   readonly notes: readonly string[];
@@ -114,6 +116,7 @@ async function judge(options: CheckOptions, registry: Registry, hooks: Hooks): P
     storedAs: readQuantization(config, CONFIG_FILE)?.format ?? null,
     backend: chosen.name,
     dtype,
+    ranks: ranksFor(options, chosen).worldSize ?? 1,
     modes,
     notes,
   };

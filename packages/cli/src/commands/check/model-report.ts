@@ -29,7 +29,7 @@ export function modelReport(check: SupportedModel): string {
     const [{ cacheBytesPerToken, here }] = modes;
     const room = here ? `${inUnits(here.availableBytes)} available` : "not usable on this machine";
     facts.push(["Cache", `${inUnits(cacheBytesPerToken)} a token, in ${dtype}`]);
-    facts.push(["Backend", `${backend}, ${room}`]);
+    facts.push(["Backend", `${backend}, ${check.ranks > 1 ? `for each of ${check.ranks} ranks` : room}`]);
   }
   return [formatColumns(facts), modeTable(modes), notes.join("\n")].filter(Boolean).join("\n\n");
 }
