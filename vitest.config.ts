@@ -1,4 +1,6 @@
-import { availableParallelism } from "node:os";
+import { randomUUID } from "node:crypto";
+import { availableParallelism, tmpdir } from "node:os";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { defineConfig, type Plugin } from "vitest/config";
 
@@ -27,6 +29,9 @@ export default defineConfig({
     env: {
       DOCKER_HOST: NO_ENGINE,
       CONTAINER_HOST: NO_ENGINE,
+      // No test may read or change the profiles of whoever runs it.
+      XDG_CONFIG_HOME: join(tmpdir(), `espalier-test-config-${randomUUID()}`),
+      ESPALIER_PROFILE: "",
       // A GPU would become the default backend of every test that names none.
       ...(!process.env.ESPALIER_TEST_BACKEND && { CUDA_VISIBLE_DEVICES: "-1" }),
     },

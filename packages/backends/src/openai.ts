@@ -14,13 +14,15 @@ const RUNNING_EPISODES = 16;
 /** Any model behind an OpenAI-compatible API, for evaluation. */
 @backend("openai", { description: "A hosted model behind an OpenAI-compatible API, for eval only" })
 export class OpenAiBackend implements HostedBackend {
+  readonly server = HostedClient.server;
+
   status() {
     return { usable: true, detail: "a hosted model at --base-url, for eval only" };
   }
 
-  connect(model: string, { baseUrl }: ConnectOptions): HostedModel {
+  connect(model: string, { baseUrl, apiKey }: ConnectOptions): HostedModel {
     // The number of episodes is the limit, so that --max-running-prompts can raise it.
-    const client = new HostedClient({ model, baseUrl, concurrency: Infinity });
+    const client = new HostedClient({ model, baseUrl, apiKey, concurrency: Infinity });
     // Some servers ignore the newer name of the token limit, and OpenAI's reasoning models refuse the older.
     let wantsNewerName = false;
     const renamed = ({ max_tokens, ...rest }: HostedRequest) => ({

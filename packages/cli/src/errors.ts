@@ -2,6 +2,7 @@ import { inspect } from "node:util";
 import { OptionError } from "../../core/src/host.js";
 import { InputError, messageOf } from "../../core/src/index.js";
 import { describeProblem, type Problem, ProblemsError } from "../../core/src/problems.js";
+import { hideRemembered } from "../../core/src/run/secrets.js";
 
 const MOST_LINES = 2;
 /** A problem may show how to mend it. */
@@ -12,12 +13,12 @@ const MOST_CHARACTERS = 1000;
 export function explain(error: unknown, verbose: boolean): { text: string; status: number } {
   const status = error instanceof InputError ? 2 : 1;
   const shown = (text: string, lines: number) => (verbose ? text : shortened(text, lines));
-  const problems = problemsOf(error).map(describeProblem);
+  const problems = problemsOf(error).map(describeProblem).map(hideRemembered);
   const message =
     error instanceof ProblemsError
       ? listed(problems.map((text) => shown(text, MOST_LINES_OF_A_PROBLEM).replaceAll("\n", "\n  ")))
       : shown(problems[0], MOST_LINES);
-  return { text: `error: ${message}${verbose ? `\n${inspect(error)}` : ""}`, status };
+  return { text: `error: ${message}${verbose ? `\n${hideRemembered(inspect(error))}` : ""}`, status };
 }
 
 /** The faults that an error reports, with options named by their flags. */

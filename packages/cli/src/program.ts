@@ -12,7 +12,10 @@ export const commands = {
   run: { summary: "Train a project folder", load: () => import("./commands/run.js") },
   status: { summary: "List the runs, or describe one", load: () => import("./commands/status.js") },
   stop: { summary: "Have a run save and exit", load: () => import("./commands/stop.js") },
-  export: { summary: "Write a run's model to a folder", load: () => import("./commands/export.js") },
+  export: {
+    summary: "Write a run's model to a folder, or push it to the Hub",
+    load: () => import("./commands/export.js"),
+  },
   download: { summary: "The same as export", load: () => import("./commands/export.js") },
   ui: { summary: "Open the dashboard of some runs", load: () => import("./commands/ui.js") },
   data: {
@@ -39,6 +42,12 @@ export const commands = {
     summary: "Describe recorded traffic, or show or delete an episode",
     load: () => import("./commands/traffic.js"),
   },
+  login: {
+    summary: "Save a Hub token, or a remote backend's address and key, in a profile",
+    load: () => import("./commands/login.js"),
+  },
+  logout: { summary: "Remove a profile, or a part of it", load: () => import("./commands/logout.js") },
+  orgs: { summary: "List the profiles, or switch to one", load: () => import("./commands/orgs.js") },
   plugins: { summary: "List the registered plugins", load: () => import("./commands/plugins.js") },
   check: {
     summary: "Report the hardware and tools found, or whether a model is supported and fits",

@@ -14,8 +14,13 @@ export const definition: CommandDefinition = {
   argument: { usage: "<run>", key: "run", help: "A run's name or folder" },
   async run(config: ExportConfig, { hooks, print }) {
     const result = await exportRun(config, hooks);
-    const { form, step, path } = result;
+    const { form, step, path, pushed } = result;
     const advice = form === "adapter" ? "\nIt needs its base. --merged writes a whole model instead." : "";
-    print(result, `Wrote ${FORMS[form]} of step ${step} to ${path}${advice}`);
+    const what = `${FORMS[form]} of step ${step}`;
+    const lines = [
+      path && `Wrote ${what} to ${path}`,
+      pushed && `Pushed ${what} to ${pushed.url} (${pushed.private ? "private" : "public"})`,
+    ];
+    print(result, lines.filter(Boolean).join("\n") + advice);
   },
 };

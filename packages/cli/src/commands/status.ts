@@ -1,11 +1,14 @@
 import { existsSync } from "node:fs";
 import { isAbsolute, join, relative, resolve } from "node:path";
+import { switchProfile } from "../../../core/src/credentials/profiles.js";
+import { messageOf } from "../../../core/src/errors.js";
 import { RUNS_FOLDER } from "../../../core/src/options/output-groups.js";
 import type { LoggedMetrics } from "../../../core/src/run/last-metrics.js";
 import { listRuns, type RunSummary } from "../../../core/src/run/reader.js";
 import { type RunStatus, runStatus } from "../../../core/src/run/status.js";
 import type { CommandDefinition } from "../command.js";
 import { formatColumns, formatDuration } from "../format.js";
+import { describeInUse } from "../profile-text.js";
 
 const MOST_CHECKPOINTS = 10;
 
@@ -15,13 +18,20 @@ type Row = [label: string, text: string | undefined | false];
 export const definition: CommandDefinition = {
   groups: () => ({}),
   argument: { usage: "[run]", key: "run", help: "A run's name or folder, or a folder of runs or a project" },
-  async run({ run }: { run?: string }, { print }) {
+  async run({ run }: { run?: string }, { hooks, json, print, say }) {
+    const warn = hooks.onWarning ?? say;
+    // A fault in the credentials must not hide the runs.
+    const profiles = await switchProfile({}, warn).catch((error: unknown) => void warn(messageOf(error)));
+    const show = (value: unknown, text: string) => {
+      if (json && profiles?.inUse) say(describeInUse(profiles));
+      print(value, profiles?.profiles.length ? `${text}\n\n${describeInUse(profiles)}` : text);
+    };
     const folder = run ?? ".";
     const runs = await listRuns(folder);
     const isList = runs.length > 0 ? runs[0].path !== resolve(folder) : isPlaceForRuns(folder);
-    if (isList) return print(runs, runs.length > 0 ? list(runs) : `There are no runs in ${resolve(folder)}.`);
+    if (isList) return show(runs, runs.length > 0 ? list(runs) : `There are no runs in ${resolve(folder)}.`);
     const status = await runStatus(folder);
-    print(status, detail(status));
+    show(status, detail(status));
   },
 };
 

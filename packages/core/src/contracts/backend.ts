@@ -284,7 +284,7 @@ export interface BackendCapabilities {
   readonly images?: boolean;
   /** It honours `LoadOptions.worldSize`, `tpSize` and `shardWeights`. */
   readonly ranks?: boolean;
-  /** It runs elsewhere, and takes `LoadOptions.baseUrl`. */
+  /** It runs elsewhere, and takes `LoadOptions.baseUrl` and `apiKey`. */
   readonly remote?: boolean;
 }
 
@@ -316,6 +316,8 @@ export interface MemoryEstimate {
 /** What a `@backend` class implements, to sample and train at the level of tokens. */
 export interface Backend {
   readonly capabilities: BackendCapabilities;
+  /** For a remote backend. A profile may have what the environment lacks, so `status` must not ask for it. */
+  readonly server?: ServerSettings;
   status(): BackendStatus | Promise<BackendStatus>;
   load(source: ModelSource, options: LoadOptions): Promise<ModelHandle>;
   /**
@@ -344,12 +346,25 @@ export interface HostedModel {
 
 /** How to reach a model that runs elsewhere. */
 export interface ConnectOptions {
-  /** `--base-url`, if it was given. */
+  /** `--base-url`, or else the profile's address. Without it, the backend's variable or default applies. */
   readonly baseUrl?: string;
+  /** The profile's key, which always comes with its `baseUrl`. It must not be sent elsewhere, or shown. */
+  readonly apiKey?: string;
+}
+
+/** Where a remote backend looks by itself for its server, so that a profile can give way to that. */
+export interface ServerSettings {
+  /** The environment variable that it reads its key from. While that is set, it is given no `apiKey`. */
+  readonly keyVariable?: string;
+  /** The one that it reads its address from. While that is set, the profile's address is not used. */
+  readonly urlVariable?: string;
+  /** The address that `espalier login` saves, if none is given. */
+  readonly defaultUrl?: string;
 }
 
 /** What a `@backend` class implements instead, to answer chat requests. It runs only when it is named. */
 export interface HostedBackend {
+  readonly server?: ServerSettings;
   status(): Pick<BackendStatus, "usable" | "detail"> | Promise<Pick<BackendStatus, "usable" | "detail">>;
   connect(modelName: string, options: ConnectOptions): HostedModel | Promise<HostedModel>;
 }

@@ -92,8 +92,8 @@ function memoryBytes(): number {
   throw new InputError(`${MEMORY_VARIABLE} must be a number from 0 to 4095.`);
 }
 
-/** Many systems keep /tmp in memory, which is what the file is there to spare. */
-function folderOnDisk(): string {
+/** A folder for large temporary files. Many systems keep /tmp in memory. */
+export function folderOnDisk(): string {
   try {
     if (process.env.TMPDIR || statfsSync(tmpdir()).type !== TMPFS_TYPE) return tmpdir();
     accessSync("/var/tmp", constants.W_OK);

@@ -3,8 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { HubApiError, listFiles, modelInfo } from "@huggingface/hub";
 import { fetch, type RequestInit, type Response } from "undici";
 import { z } from "zod";
-import { messageOf } from "../errors.js";
 import { httpDispatcher } from "../http-dispatcher.js";
+import { askedWaitSeconds, explainFailure, waitBeforeRetry } from "./hub-failures.js";
 import { milliseconds, readEndpoint, readToken } from "./hub-settings.js";
 
 /** A model or a data set on the Hub. */
@@ -33,7 +33,8 @@ export interface HubFile {
 export const COMMIT_HASH = /^[0-9a-f]{40}$/;
 
 /** What to try after a refusal. */
-export const ACCESS_ADVICE = "If it is private or gated, get access on its Hub page and set HF_TOKEN.";
+export const ACCESS_ADVICE =
+  "If it is private or gated, get access on its Hub page, and run espalier login or set HF_TOKEN.";
 /** What to try when the Hub does not answer. */
 export const NETWORK_ADVICE = "Check the network, HF_ENDPOINT and HTTPS_PROXY.";
 
@@ -46,12 +47,9 @@ const datasetSchema = z.object({
 });
 const revisionSchema = z.object({ sha: z.string().regex(COMMIT_HASH), filePaths: z.array(z.string()) });
 const MAX_REDIRECTS = 5;
-/** The waits between tries in a row that bring no new byte. */
-const RETRY_MILLISECONDS = [100, 500, 2000];
-/** The Hub counts requests in windows of five minutes. */
-const LONGEST_WAIT_SECONDS = 300;
 
-interface ClientOptions {
+/** How to stop a client, and hear from it. */
+export interface ClientOptions {
   readonly signal?: AbortSignal;
   readonly onWarning?: (text: string) => void;
 }
@@ -90,7 +88,7 @@ export class HubClient {
 
   /** Takes the address, token, proxy and time limits from the environment. */
   static async create(repository: HubRepository, options: ClientOptions): Promise<HubClient> {
-    return new HubClient(repository, await readToken(), options);
+    return new HubClient(repository, await readToken(readEndpoint(), options.onWarning), options);
   }
 
   /** A model's newest commit. Asks once and briefly, since the cache is the fallback. */
@@ -177,14 +175,7 @@ export class HubClient {
 
   /** Why a request failed, as a clause. */
   explain(error: unknown): string {
-    const { host } = new URL(this.endpoint);
-    if (error instanceof HubApiError) {
-      const limited = error.statusCode === 429 ? ", too many requests (a token in HF_TOKEN allows more)" : "";
-      return `${host} answered ${error.statusCode}${limited}`;
-    }
-    if (!(error instanceof Error)) return messageOf(error);
-    if (error.name === "TimeoutError") return `${host} did not answer in time`;
-    return error.cause ? `the connection to ${host} failed (${causeOf(error)})` : error.message;
+    return explainFailure(error, this.endpoint);
   }
 
   /** A large file's answer is a redirect to its storage, and only that redirect carries its checksum. */
@@ -260,10 +251,10 @@ export class HubClient {
     const { signal, onWarning } = this.options;
     signal?.throwIfAborted();
     const asked = error instanceof StatusError ? error.waitSeconds : 0;
-    if (isRefusal(error) || failures >= RETRY_MILLISECONDS.length || asked > LONGEST_WAIT_SECONDS)
-      throw error;
+    const wait = waitBeforeRetry(failures, asked);
+    if (isRefusal(error) || wait === undefined) throw error;
     if (asked > 0) onWarning?.(`Waiting ${asked} s for ${this.name}, since ${this.explain(error)}.`);
-    await sleep(Math.max(asked * 1000, RETRY_MILLISECONDS[failures]), undefined, { signal });
+    await sleep(wait, undefined, { signal });
   }
 }
 
@@ -272,17 +263,6 @@ export function isRefusal(error: unknown): boolean {
   return error instanceof HubApiError && [401, 403, 404].includes(error.statusCode);
 }
 
-/** The wait that a 429 or 503 asks for. The Hub's rate limiter gives it as `t` in `RateLimit`. */
-function askedWaitSeconds({ status, headers }: Response): number {
-  const limit = status === 429 ? headers.get("ratelimit")?.match(/\bt=(\d+)/)?.[1] : undefined;
-  return Number(headers.get("retry-after") ?? limit) || 0;
-}
-
 function unquote(etag: string | null): string | undefined {
   return etag?.replace(/^W\//, "").replaceAll('"', "");
-}
-
-function causeOf(error: Error): string {
-  const cause = error instanceof AggregateError ? error.errors[0] : error.cause;
-  return cause instanceof Error ? causeOf(cause) : error.message;
 }

@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
+import { savedHubToken } from "../credentials/in-use.js";
 import { InputError } from "../errors.js";
 
 /** Whether `HF_HUB_OFFLINE` forbids connecting. */
@@ -17,9 +18,14 @@ export function readEndpoint(): string {
   return endpoint;
 }
 
-/** `HF_TOKEN`, or else the token that `hf auth login` stored. */
-export async function readToken(): Promise<string | undefined> {
+/** `HF_TOKEN`, or else the profile's token for this endpoint, or else the one that `hf auth login` stored. */
+export async function readToken(
+  endpoint: string,
+  onWarning?: (text: string) => void,
+): Promise<string | undefined> {
   const { HF_TOKEN, HF_TOKEN_PATH, HF_HOME, XDG_CACHE_HOME } = process.env;
+  const saved = HF_TOKEN?.trim() ? undefined : await savedHubToken(endpoint, onWarning);
+  if (saved) return saved;
   const home = HF_HOME || join(XDG_CACHE_HOME || join(homedir(), ".cache"), "huggingface");
   const path = HF_TOKEN_PATH || join(home, "token");
   const token = (HF_TOKEN || (await readFile(path, "utf8").catch(() => ""))).trim();

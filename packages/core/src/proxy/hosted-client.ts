@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ChatCompletion } from "openai/resources/chat/completions";
-import type { HostedModel, HostedRequest } from "../contracts/backend.js";
+import type { HostedModel, HostedRequest, ServerSettings } from "../contracts/backend.js";
 import { InputError, messageOf } from "../errors.js";
 import { withAnySignal } from "../signals.js";
 import { Slots } from "../slots.js";
@@ -15,6 +15,8 @@ export interface HostedClientOptions {
   readonly baseUrl?: string;
   /** The environment variable that holds the key. The default is `OPENAI_API_KEY`, which may be unset. */
   readonly keyEnv?: string;
+  /** The key itself, which is then not taken from the environment. */
+  readonly apiKey?: string;
   /** The most requests under way at once. The default is 16. */
   readonly concurrency?: number;
   /** How often a request is sent again after 429, 5xx or a lost connection. The default is 6. */
@@ -29,9 +31,16 @@ const LONGEST_WAIT_SECONDS = 600;
 
 /** Asks a model behind an OpenAI-compatible API, with a limit on concurrent requests, and retries. */
 export class HostedClient implements HostedModel {
+  /** Where it looks for what its options leave out. */
+  static readonly server = {
+    keyVariable: "OPENAI_API_KEY",
+    urlVariable: "OPENAI_BASE_URL",
+    defaultUrl: OPENAI_URL,
+  } satisfies ServerSettings;
+
   readonly maxRunningRequests: number;
   private readonly url: URL;
-  private readonly keyEnv: string;
+  private readonly keyName: string;
   private readonly headers: Record<string, string> = { "content-type": "application/json" };
   private readonly secrets: string[];
   private readonly slots: Slots;
@@ -40,7 +49,8 @@ export class HostedClient implements HostedModel {
 
   /** Throws an `InputError` for a bad address or a missing key. It sends nothing. */
   constructor(private readonly options: HostedClientOptions) {
-    const { baseUrl = process.env.OPENAI_BASE_URL?.trim() || OPENAI_URL, keyEnv, concurrency = 16 } = options;
+    const { keyVariable, urlVariable } = HostedClient.server;
+    const { baseUrl = process.env[urlVariable]?.trim() || OPENAI_URL, keyEnv, concurrency = 16 } = options;
     if (!URL.canParse(baseUrl) || !/^https?:\/\//i.test(baseUrl)) {
       throw new InputError(
         "The base URL must start with http:// or https://, as http://localhost:8000/v1 does.",
@@ -51,15 +61,15 @@ export class HostedClient implements HostedModel {
       throw new InputError("The base URL cannot hold a user or a password. Put the key in the environment.");
     }
     this.url.pathname = `${this.url.pathname.replace(/\/+$/, "")}/chat/completions`;
-    this.keyEnv = keyEnv ?? "OPENAI_API_KEY";
-    const key = process.env[this.keyEnv]?.trim() ?? "";
+    this.keyName = options.apiKey === undefined ? (keyEnv ?? keyVariable) : "the key (espalier login)";
+    const key = (options.apiKey ?? process.env[this.keyName])?.trim() ?? "";
     if (key) this.headers.authorization = `Bearer ${key}`;
     else if (keyEnv !== undefined || this.url.origin === new URL(OPENAI_URL).origin) {
       // A key that was given in place of its variable's name must not be shown.
-      const name = /^[A-Z][A-Z\d_]*$/.test(this.keyEnv) ? this.keyEnv : "the variable that keyEnv names";
+      const name = /^[A-Z][A-Z\d_]*$/.test(this.keyName) ? this.keyName : "the variable that keyEnv names";
       throw new InputError(`${this.url.origin} needs an API key. Set ${name} in the environment.`);
     }
-    if (/[^\x20-\x7e]/.test(key)) throw new InputError(`${this.keyEnv} holds a character that no key has.`);
+    if (/[^\x20-\x7e]/.test(key)) throw new InputError(`${this.keyName} holds a character that no key has.`);
     // A very short one would match ordinary words.
     this.secrets = [key, ...this.url.searchParams.values()].filter((secret) => secret.length >= 6);
     this.maxRunningRequests = concurrency;
@@ -115,10 +125,10 @@ export class HostedClient implements HostedModel {
     const who = `${this.options.model} at ${this.url.origin}`;
     const said = detail.replace(/\.$/, "");
     const noAccess = (advice: string) => new HostedError("access", `Cannot use ${who} (${said}). ${advice}`);
-    if (kind === "key") throw noAccess(`${this.headers.authorization ? "Check" : "Set"} ${this.keyEnv}.`);
+    if (kind === "key") throw noAccess(`${this.headers.authorization ? "Check" : "Set"} ${this.keyName}.`);
     if (kind === "account") throw noAccess("Check the account's credit.");
     if (kind === "missing" && !this.hasAnswered) {
-      throw noAccess(`Check the model's name, ${this.keyEnv}, and the base URL, which usually ends in /v1.`);
+      throw noAccess(`Check the model's name, ${this.keyName}, and the base URL, which usually ends in /v1.`);
     }
     if (kind === "unreachable" && !this.hasAnswered && attempt >= Math.min(retries, 1)) {
       throw noAccess("Check the base URL, and that the server is running.");

@@ -27,6 +27,21 @@ const KEY_IN_TEXT = /\b(?:sk-|hf_|gh[pousr]_)[\w-]{8,}|(?<=\bBearer )[\w.~+/=-]{
 /** Is told of a secret, and returns what to show in its place. */
 type Found = (secret: string) => string;
 
+/** The secrets that this process has taken from a profile. No option or variable shows them. */
+const remembered = new Set<string>();
+
+/** Has a secret hidden from now on wherever those of the environment are, and returns it. */
+export function rememberSecret(secret: string): string {
+  // A very short one would match ordinary words.
+  if (secret.length >= 8) remembered.add(secret);
+  return secret;
+}
+
+/** Text without the secrets that `rememberSecret` was given. */
+export function hideRemembered(text: string): string {
+  return [...remembered].reduce((rest, secret) => rest.replaceAll(secret, HIDDEN), text);
+}
+
 /** Whether the name of an option, flag, variable or header says that its value is a secret. */
 export function isSecretName(name: string): boolean {
   return SECRET_NAME.test(name);
@@ -51,7 +66,9 @@ export function withoutSecrets(options: Readonly<Record<string, unknown>>): Reco
  * All the text in `known` is secret.
  */
 export function secretScrubber(options: object, known?: unknown): (text: string) => string {
-  const secrets = [...textsIn(known), ...environmentSecrets()].filter((text) => !PLAIN_ADDRESS.test(text));
+  const secrets = [...textsIn(known), ...environmentSecrets(), ...remembered].filter(
+    (text) => !PLAIN_ADDRESS.test(text),
+  );
   const found: Found = (secret) => {
     secrets.push(secret, secret.replace(/^["']|["']$|^(Bearer|Basic) /g, ""));
     return HIDDEN;

@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import type { HostedBackend, HostedModel, HostedRequest } from "../contracts/backend.js";
+import type { ConnectOptions, HostedBackend, HostedModel, HostedRequest } from "../contracts/backend.js";
 import { InputError } from "../errors.js";
 import type { ImageLimits } from "../images/file.js";
 import type { OptionError } from "../options/parse.js";
@@ -45,10 +45,11 @@ export class HostedPolicy implements HostedTarget {
     { name, backend }: { readonly name: string; readonly backend: HostedBackend },
     options: CheckedTrainerOptions,
     given: readonly string[],
+    connection: ConnectOptions,
   ): Promise<HostedPolicy> {
     const idle = given.find((key) => !APPLICABLE.includes(key));
     if (idle) throw notForHosted(idle, name);
-    const model = await backend.connect(options.modelPath, { baseUrl: options.baseUrl });
+    const model = await backend.connect(options.modelPath, connection);
     return new HostedPolicy(name, model, options);
   }
 

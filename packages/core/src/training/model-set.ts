@@ -1,6 +1,6 @@
 import type { BatchModels } from "../batch/parts.js";
 import type { ChatTokenizer } from "../chat/tokenizer.js";
-import type { BackendCapabilities, ModelHandle } from "../contracts/backend.js";
+import type { BackendCapabilities, ConnectOptions, ModelHandle } from "../contracts/backend.js";
 import type { ModelFiles, ModelSource } from "../contracts/model.js";
 import type { ModelChoice } from "../contracts/plugins.js";
 import { InputError } from "../errors.js";
@@ -28,6 +28,7 @@ export class ModelSet implements BatchModels, ModelDirectory {
     private readonly plan: PolicyPlan,
     private readonly opening: Opening,
     tuning?: string,
+    connection?: ConnectOptions,
   ) {
     const { backend, options, onWarning } = opening;
     const { dtype, threads, maxBatchTokens, maxCachedTokens, activationCheckpointing, adam8bit, profile } =
@@ -40,7 +41,7 @@ export class ModelSet implements BatchModels, ModelDirectory {
       ...sizes,
       ...ranksFor(options, backend),
       maxImageTokens: plan.tokenizer.imageProcessor?.maxTokens,
-      baseUrl: options.baseUrl,
+      ...connection,
       dtype,
       tuning,
       interactive: opening.interactive,

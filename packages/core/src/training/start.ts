@@ -1,3 +1,4 @@
+import { connectionTo } from "../credentials/in-use.js";
 import type { Registry } from "../registry/index.js";
 import { withAnySignal } from "../signals.js";
 import { type Timer, untimed } from "../timer.js";
@@ -37,9 +38,13 @@ export async function start(
   await joinLaunchedRanks(given);
   return withAnySignal([setup.signal, closing], async (signal) => {
     const { name, backend: chosen } = await chooseBackend(setup.registry, given.backend, setup.onWarning);
+    const isRemote = isHosted(chosen) || chosen.capabilities.remote;
+    const connection = isRemote
+      ? await connectionTo(name, chosen.server, given.baseUrl, setup.onWarning)
+      : {};
     if (isHosted(chosen)) {
       if (needs.length > 0) throw onlyForEpisodes(`A ${needs[0]} model`, name);
-      const models = await HostedPolicy.connect({ name, backend: chosen }, given, givenKeys);
+      const models = await HostedPolicy.connect({ name, backend: chosen }, given, givenKeys, connection);
       const parts = { options: withLearningRate(given, false), models, time: untimed };
       return { ...parts, sampler: new Sampler({ ...setup, ...parts, signal: closing }) };
     }
@@ -56,7 +61,7 @@ export async function start(
     const plan = await planPolicy({ ...opening, signal });
     const options = withLearningRate(given, plan.lora !== undefined);
     checkMinLr(options);
-    const models = new ModelSet(plan, opening, setup.tuning);
+    const models = new ModelSet(plan, opening, setup.tuning, connection);
     try {
       await models.load(needs, signal);
     } catch (error) {

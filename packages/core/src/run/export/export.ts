@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
-import { readFile, writeFile } from "node:fs/promises";
+import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { isAbsolute, join, resolve, sep } from "node:path";
 import { completeHooks, type Hooks } from "../../commands/hooks.js";
+import { folderOnDisk } from "../../data/spool.js";
 import { InputError } from "../../errors.js";
 import { ADAPTER_CONFIG_FILE } from "../../model/layout.js";
 import { HUB_ID } from "../../model/open.js";
@@ -13,6 +14,7 @@ import { findRun, type RunSummary, readRun } from "../reader.js";
 import { mergeAdapter } from "./merge.js";
 import { modelCard } from "./model-card.js";
 import { type ExportConfig, type ExportOptions, exportError, parseExportConfig } from "./options.js";
+import type { PushResult } from "./push.js";
 import { Snapshot } from "./snapshot.js";
 import { type ExportSource, findSource } from "./source.js";
 import { requireUnused, writeNewFolder } from "./target.js";
@@ -23,7 +25,10 @@ const ATTEMPTS = 10;
 
 /** What `exportRun` wrote. */
 export interface ExportResult {
-  readonly path: string;
+  /** Only with `output`. */
+  readonly path?: string;
+  /** Only with `push`. */
+  readonly pushed?: PushResult;
   readonly runPath: string;
   readonly step: number;
   /** `model` is a whole model that was trained whole, and `merged` one that was trained as an adapter. */
@@ -36,21 +41,21 @@ export interface ExportResult {
 
 /**
  * Writes a run's weights of one step to a new folder, with a model card and no optimizer state, as `espalier
- * export` does. The folder appears whole or not at all. The run may be under way.
+ * export` does. The folder appears whole or not at all. The run may be under way. With `push`, it uploads
+ * that folder to the Hub, and `output` may be left out.
  */
 export async function exportRun(config: ExportConfig, given: Hooks = {}): Promise<ExportResult> {
   const hooks = completeHooks(given);
   const options = parseExportConfig(config);
-  const path = resolve(options.output);
+  const output = options.output === undefined ? undefined : resolve(options.output);
   const { run, source, snapshot } = await holdSource(await findRun(options.run), options);
+  let temporary: string | undefined;
   try {
     checkForm(run, snapshot, options);
-    if (
-      [CHECKPOINTS_FOLDER, MODEL_FOLDER].some((name) => (path + sep).startsWith(join(run.path, name, sep)))
-    ) {
-      throw new InputError(`${path} is in a part of the run that it may replace. Give another folder.`);
-    }
-    await requireUnused(path);
+    if (output !== undefined) await checkOutput(output, run);
+    const target = await openTarget(options, hooks);
+    if (output === undefined) temporary = await mkdtemp(join(folderOnDisk(), "espalier-push-"));
+    const path = output ?? join(String(temporary), "model");
     if (options.checkpoint === undefined && run.state !== "finished") {
       hooks.onWarning(
         `${run.name} has not finished, so this is its latest checkpoint, of step ${source.step}.`,
@@ -86,10 +91,28 @@ export async function exportRun(config: ExportConfig, given: Hooks = {}): Promis
         `The adapter's base, ${base}, ${where}. To use it elsewhere, export it with --merged or --base-ckpt.`,
       );
     }
-    return { path, runPath: run.path, step: source.step, form, base, roles };
+    const pushed = await target?.push(path, `Upload step ${source.step} of ${run.name}`).catch((error) => {
+      if (output) hooks.onWarning(`${output} is whole. To try the push again, leave the folder out.`);
+      throw error;
+    });
+    return { path: output, runPath: run.path, step: source.step, form, base, roles, pushed };
   } finally {
     await snapshot.close();
+    if (temporary) await rm(temporary, { recursive: true, force: true });
   }
+}
+
+async function checkOutput(path: string, run: RunSummary): Promise<void> {
+  if ([CHECKPOINTS_FOLDER, MODEL_FOLDER].some((name) => (path + sep).startsWith(join(run.path, name, sep)))) {
+    throw new InputError(`${path} is in a part of the run that it may replace. Give another folder.`);
+  }
+  await requireUnused(path);
+}
+
+async function openTarget(options: ExportOptions, hooks: Required<Hooks>) {
+  if (options.push === undefined) return undefined;
+  const { PushTarget } = await import("./push.js");
+  return PushTarget.open(options.push, options.public, hooks);
 }
 
 /** A live run may prune a checkpoint between the look and the opening, and then has a newer one. */

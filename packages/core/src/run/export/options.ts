@@ -16,9 +16,25 @@ const checkpoint = z.union(
   { error: "must be final, best, latest or a step" },
 );
 
+/** The Hub's own rule for an owner's name and a repository's. */
+const NAME = String.raw`\w([\w.-]{0,94}\w)?`;
+const REPOSITORY = new RegExp(String.raw`^(?!.*(--|\.\.|\.git$))(${NAME}/)?${NAME}$`);
+const repository = text().regex(REPOSITORY, {
+  error: "must be NAME or OWNER/NAME, of letters, digits and _, with single - and . inside",
+});
+
 /** The flags of `espalier export`. */
 export const exportOptions = {
-  output: option(text(), { flags: ["--output", "-o"], value: "DIR", help: "A new or empty folder to write" }),
+  output: option(text().optional(), {
+    flags: ["--output", "-o"],
+    value: "DIR",
+    help: "A new or empty folder to write",
+  }),
+  push: option(repository.optional(), {
+    value: "REPO",
+    help: "Upload to this repository on the Hub, which is made if need be",
+  }),
+  public: option(toggle(), { help: "Make a new repository public, or allow a push to one that is" }),
   checkpoint: option(checkpoint.optional(), {
     flags: ["--checkpoint", "--step"],
     value: "WHICH",
@@ -64,6 +80,14 @@ export function parseExportConfig(config: ExportConfig): ExportOptions {
   const options = parseOptions(allOptions, config);
   if (options.merged && options.adapter) {
     throw exportError((name) => `${name("merged")} contradicts ${name("adapter")}. Leave one out.`);
+  }
+  if (options.output === undefined && options.push === undefined) {
+    throw exportError(
+      (name) => `${name("output")} is required: a new or empty folder to write. Or give ${name("push")}.`,
+    );
+  }
+  if (options.public && options.push === undefined) {
+    throw exportError((name) => `${name("public")} is for the Hub. Add ${name("push")}, or leave it out.`);
   }
   return options;
 }
