@@ -58,10 +58,12 @@ export const commands = {
 /** The command line, with the flags of the command that `args` names. */
 export async function buildProgram(args: readonly string[], shell: Shell): Promise<Command> {
   const { version } = createRequire(import.meta.url)("espalier-rl/package.json");
+  // What follows the sign in an unknown flag, such as `--token=`, may be a secret.
+  const shown = (error: string) => error.replace(/^(error: unknown option '[^=']*)=.*'/, "$1'").trimEnd();
   const program = new Command("espalier")
     .description("Reinforcement learning for language-model agents")
     .version(version)
-    .configureOutput({ outputError: (text) => shell.terminal.say(text.trimEnd()) })
+    .configureOutput({ outputError: (text) => shell.terminal.say(shown(text)) })
     .exitOverride();
   const named = args.find((arg) => !arg.startsWith("-") && arg !== "help");
   for (const [name, { summary, load }] of Object.entries(commands)) {
