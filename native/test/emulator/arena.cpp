@@ -13,13 +13,20 @@ namespace emulator {
 namespace {
 
 constexpr size_t kArenaBytes = size_t{64} << 30;
+/// One huge page.
 constexpr size_t kGrowthBytes = 2 << 20;
 
 struct Arena {
   Arena() {
-    void* mapping = mmap(nullptr, kArenaBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* mapping = mmap(nullptr, kArenaBytes + kGrowthBytes, PROT_NONE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     require(mapping != MAP_FAILED, "There is no address space for device memory.", cudaErrorMemoryAllocation);
-    base = static_cast<std::byte*>(mapping);
+    base = static_cast<std::byte*>(mapping) + -reinterpret_cast<uintptr_t>(mapping) % kGrowthBytes;
+#ifdef MADV_HUGEPAGE
+    // Without a protection key, `setAccess` visits every page, which in small pages takes most of a test's
+    // time.
+    madvise(base, kArenaBytes, MADV_HUGEPAGE);
+#endif
     gaps[base] = kArenaBytes;
 #ifdef PKEY_DISABLE_ACCESS
     key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
