@@ -1,10 +1,25 @@
 # The CUDA device, as the object library `cuda_device`. The emulator compiles the same sources as C++.
-file(GLOB_RECURSE CUDA_DEVICE_SOURCES CONFIGURE_DEPENDS *.cpp *.cu)
-add_library(cuda_device OBJECT ${CUDA_DEVICE_SOURCES})
-set_target_properties(cuda_device PROPERTIES UNITY_BUILD OFF)
+file(GLOB_RECURSE CUDA_HOST_SOURCES CONFIGURE_DEPENDS *.cpp)
+
+# Most of nvcc's time on a file goes to its headers, so the kernels of each folder are compiled as one file.
+# CMake does that for CUDA only from 3.31.
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/native *.cu)
+foreach(file ${kernel_files})
+  cmake_path(GET file PARENT_PATH folder)
+  cmake_path(GET folder FILENAME name)
+  list(APPEND units ${name})
+  string(APPEND includes_${name} "#include \"${file}\"\n")
+endforeach()
+list(REMOVE_DUPLICATES units)
+foreach(name ${units})
+  file(CONFIGURE OUTPUT ${name}.cu CONTENT "${includes_${name}}")
+  list(APPEND CUDA_KERNEL_SOURCES ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu)
+endforeach()
+set_source_files_properties(${CUDA_KERNEL_SOURCES} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_library(cuda_device OBJECT ${CUDA_KERNEL_SOURCES} ${CUDA_HOST_SOURCES})
 
 if(ESPALIER_CUDA STREQUAL "emulated")
-  set_source_files_properties(${CUDA_DEVICE_SOURCES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++")
+  set_source_files_properties(${CUDA_KERNEL_SOURCES} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++")
   target_include_directories(cuda_device BEFORE PRIVATE ../test/emulator/include)
   target_compile_options(cuda_device PRIVATE -Wno-unknown-pragmas)
   target_compile_definitions(cuda_device PUBLIC ESPALIER_EMULATED)

@@ -21,10 +21,11 @@ if(ESPALIER_CUDA)
   add_executable(cuda_tests ${CUDA_TEST_SOURCES} cases.cpp side.cpp adapter_kernels_test.cpp adapter_test.cpp
                  expert_kernels_test.cpp experts_test.cpp memory_test.cpp model_test.cpp per_head_test.cpp
                  ranks_test.cpp vision_test.cpp)
-  set_target_properties(cuda_tests PROPERTIES UNITY_BUILD OFF)
+  # Two files in all, since a name may be used both in this folder and in cuda/.
+  set_target_properties(cuda_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_source_files_properties(${CUDA_TEST_SOURCES} PROPERTIES UNITY_GROUP cuda)
+  set_source_files_properties(${TEST_SOURCES} PROPERTIES UNITY_GROUP shared)
   target_compile_options(cuda_tests PRIVATE -O1)
-  target_precompile_headers(cuda_tests PRIVATE <gtest/gtest.h> <algorithm> <cmath> <functional> <random> <span>
-                            <variant>)
   target_include_directories(cuda_tests SYSTEM PRIVATE $<TARGET_PROPERTY:cuda_device,INCLUDE_DIRECTORIES>)
   link_cuda(cuda_tests reference ${GTEST_MAIN})
 endif()

@@ -10,10 +10,10 @@ namespace espalier::cuda {
 namespace {
 
 /// A block computes a square of outputs with this side, and takes the reduction in slices as long.
-constexpr int kSide = 64;
-constexpr int kThreads = kSide / 16 * kWarp;
+constexpr int kHeadSide = 64;
+constexpr int kHeadThreads = kHeadSide / 16 * kWarp;
 /// The padding spreads eight rows over the banks.
-constexpr int kPanelStride = kSide + kWide;
+constexpr int kPanelStride = kHeadSide + kWide;
 
 /// One head's part of an array, and how far it is to the next head's. Distances count numbers.
 struct HeadPart {
@@ -63,12 +63,12 @@ struct HeadProducts {
 /// Copies a square of a factor to shared memory, as BF16 and as it is stored. What lies outside is zero.
 __device__ __forceinline__ void copySquare(const HeadPart& part, int64_t firstRow, int64_t firstCol,
                                            Bf16* panel) {
-  constexpr int kPerRow = kSide / kWide;
-  constexpr int kRowsAtOnce = kThreads / kPerRow;
+  constexpr int kPerRow = kHeadSide / kWide;
+  constexpr int kRowsAtOnce = kHeadThreads / kPerRow;
   const bool isAligned = (part.cols | part.stride | part.first | part.headStride) % kWide == 0;
   const int col = threadIdx.x % kPerRow * kWide;
 #pragma unroll
-  for (int down = 0; down < kSide; down += kRowsAtOnce) {
+  for (int down = 0; down < kHeadSide; down += kRowsAtOnce) {
     const int row = down + threadIdx.x / kPerRow;
     const int64_t index = part.indexOf(firstRow + row, firstCol + col);
     const int64_t count = firstRow + row < part.rows ? part.cols - firstCol - col : 0;
@@ -80,26 +80,26 @@ __device__ __forceinline__ void copySquare(const HeadPart& part, int64_t firstRo
 
 /// Each warp has 16 rows of the square.
 template <bool leftTransposed, bool rightTransposed>
-__global__ void __launch_bounds__(kThreads) multiplyOnTensorCores(HeadProducts p) {
+__global__ void __launch_bounds__(kHeadThreads) multiplyOnTensorCores(HeadProducts p) {
   Bf16* left = reinterpret_cast<Bf16*>(sharedMemory());
-  Bf16* right = left + kSide * kPanelStride;
-  const auto across = static_cast<unsigned>(divideUp(p.out.cols, kSide));
-  const int64_t firstRow = int64_t{blockIdx.x / across} * kSide;
-  const int64_t firstCol = int64_t{blockIdx.x % across} * kSide;
+  Bf16* right = left + kHeadSide * kPanelStride;
+  const auto across = static_cast<unsigned>(divideUp(p.out.cols, kHeadSide));
+  const int64_t firstRow = int64_t{blockIdx.x / across} * kHeadSide;
+  const int64_t firstCol = int64_t{blockIdx.x % across} * kHeadSide;
   const int warpRow = threadIdx.x / kWarp * 16;
   const int lane = threadIdx.x % kWarp;
   // The two orders in which lanes point to the four quarters of a 16 x 16 piece.
   const int downFirst = lane % 16 * kPanelStride + lane / 16 * 8;
   const int acrossFirst = (lane % 8 + lane / 16 * 8) * kPanelStride + lane / 8 % 2 * 8;
 
-  float sums[kSide / 8][4] = {};
-  for (int64_t slice = 0; slice < p.depth; slice += kSide) {
+  float sums[kHeadSide / 8][4] = {};
+  for (int64_t slice = 0; slice < p.depth; slice += kHeadSide) {
     __syncthreads();
     copySquare(p.left, leftTransposed ? slice : firstRow, leftTransposed ? firstRow : slice, left);
     copySquare(p.right, rightTransposed ? firstCol : slice, rightTransposed ? slice : firstCol, right);
     __syncthreads();
     if (firstRow + warpRow >= p.out.rows) continue;
-    for (int step = 0; step < kSide && slice + step < p.depth; step += 16) {
+    for (int step = 0; step < kHeadSide && slice + step < p.depth; step += 16) {
       uint32_t a[4];
       if constexpr (leftTransposed) {
         loadTransposedMatrices(a, left + step * kPanelStride + warpRow + acrossFirst);
@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(kThreads) multiplyOnTensorCores(HeadProducts p
         loadMatrices(a, left + warpRow * kPanelStride + step + downFirst);
       }
 #pragma unroll
-      for (int n = 0; n < kSide / 8; n += 2) {
+      for (int n = 0; n < kHeadSide / 8; n += 2) {
         if (firstCol + n * 8 >= p.out.cols) continue;
         uint32_t b[4];
         if constexpr (rightTransposed) {
@@ -121,7 +121,7 @@ __global__ void __launch_bounds__(kThreads) multiplyOnTensorCores(HeadProducts p
     }
   }
 #pragma unroll
-  for (int n = 0; n < kSide / 8; n++) {
+  for (int n = 0; n < kHeadSide / 8; n++) {
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       p.put(firstRow + warpRow + lane / 4 + i / 2 * 8, firstCol + n * 8 + lane % 4 * 2 + i % 2, sums[n][i]);
@@ -151,10 +151,10 @@ struct HeadSteps {
       grid.blocks.y = static_cast<unsigned>(heads);
       return context.launch(multiplyInFloat32<leftTransposed, rightTransposed>, grid, p);
     }
-    const dim3 blocks(blocksFor(p.out.rows, kSide) * blocksFor(p.out.cols, kSide),
+    const dim3 blocks(blocksFor(p.out.rows, kHeadSide) * blocksFor(p.out.cols, kHeadSide),
                       static_cast<unsigned>(heads));
     context.launch(multiplyOnTensorCores<leftTransposed, rightTransposed>,
-                   {blocks, kThreads, 2 * kSide * kPanelStride * sizeof(Bf16)}, p);
+                   {blocks, kHeadThreads, 2 * kHeadSide * kPanelStride * sizeof(Bf16)}, p);
   }
 
   void multiply(const per_head::Product& k) const {

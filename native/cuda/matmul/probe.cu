@@ -11,7 +11,7 @@ namespace {
 /// The input repeats after this many rows. It is prime, so each row comes to every place in a tile.
 constexpr int64_t kPeriod = 67;
 constexpr int64_t kMostOutputBytes = 512 << 20;
-constexpr int kThreads = 128;
+constexpr int kProbeThreads = 128;
 
 __device__ __forceinline__ uint32_t scramble(uint64_t key) {
   key = (key ^ key >> 31) * 0x9e3779b97f4a7c15u;
@@ -22,10 +22,10 @@ __device__ __forceinline__ uint32_t scramble(uint64_t key) {
 /// Fills a factor with numbers of either sign from 1/128 to 2. Rounding to BF16 would hide nearly any change
 /// in the order of a random sum. So inputs read the same backwards, and odd rows of the weight read as their
 /// own negatives: those outputs cancel, and what is left of them is nothing but rounding error.
-__global__ void __launch_bounds__(kThreads) fillFactor(Operand factor, bool isWeight) {
+__global__ void __launch_bounds__(kProbeThreads) fillFactor(Operand factor, bool isWeight) {
   for (int64_t row = blockIdx.x; row < factor.rows; row += gridDim.x) {
     const uint64_t seed = isWeight ? kPeriod + row : row % kPeriod;
-    for (int64_t col = threadIdx.x; col < factor.cols; col += kThreads) {
+    for (int64_t col = threadIdx.x; col < factor.cols; col += kProbeThreads) {
       const bool mirrored = (!isWeight || row % 2 == 1) && col >= factor.cols / 2;
       const uint32_t bits = scramble(seed << 32 | (mirrored ? factor.cols - 1 - col : col));
       const uint32_t number = ((bits & 0x83ff) | 0x3c00) ^ (mirrored && isWeight ? 0x8000 : 0);
@@ -34,12 +34,12 @@ __global__ void __launch_bounds__(kThreads) fillFactor(Operand factor, bool isWe
   }
 }
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kProbeThreads)
     compareRows(Operand out, Operand expected, int64_t firstRow, int32_t* differs) {
   const int64_t width = out.stride * bytesOf(out.dtype) / int64_t{sizeof(uint4)};
   uint32_t difference = 0;
   for (int64_t row = blockIdx.x; row < out.rows; row += gridDim.x) {
-    for (int64_t i = threadIdx.x; i < width; i += kThreads) {
+    for (int64_t i = threadIdx.x; i < width; i += kProbeThreads) {
       const uint4 a = static_cast<const uint4*>(out.data)[row * width + i];
       const uint4 b = static_cast<const uint4*>(expected.data)[(firstRow + row) % kPeriod * width + i];
       difference |= (a.x ^ b.x) | (a.y ^ b.y) | (a.z ^ b.z) | (a.w ^ b.w);
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kThreads)
 
 Grid gridOver(const Operand& operand, const Gpu& gpu) {
   const int64_t wanted = std::min<int64_t>(operand.rows, divideUp(operand.bytes(), 16 << 10));
-  return {dim3(static_cast<unsigned>(std::min<int64_t>(wanted, gpu.multiprocessors * 16))), kThreads};
+  return {dim3(static_cast<unsigned>(std::min<int64_t>(wanted, gpu.multiprocessors * 16))), kProbeThreads};
 }
 
 /// Enough to give every multiprocessor a tile even if the weight is narrow, unless that takes too much

@@ -13,10 +13,7 @@ namespace espalier::test {
 
 namespace {
 
-constexpr Dtype kBf16 = Dtype::bfloat16;
-constexpr Dtype kFloat = Dtype::float32;
-
-struct Layer {
+struct ExpertLayer {
   int64_t rows;
   int64_t slots;
   int64_t experts;
@@ -25,7 +22,7 @@ struct Layer {
 };
 
 /// Distinct experts for each row, from `first` up to `end`. If `crowded`, every row has the first of them.
-Floats routesAmong(const Layer& layer, int first, int end, bool crowded, unsigned seed = 1) {
+Floats routesAmong(const ExpertLayer& layer, int first, int end, bool crowded, unsigned seed = 1) {
   std::mt19937 random(seed);
   Floats ids(end - first);
   Floats routes;
@@ -40,7 +37,7 @@ Floats routesAmong(const Layer& layer, int first, int end, bool crowded, unsigne
 }
 
 /// Forward and backward. The first and last experts are NaN, and nobody chooses them.
-std::vector<Floats> runCrowded(Side& s, const Layer& layer, Dtype dtype, bool quantized) {
+std::vector<Floats> runCrowded(Side& s, const ExpertLayer& layer, Dtype dtype, bool quantized) {
   const auto [rows, slots, experts, inputs, outputs] = layer;
   Floats values = s.numbers(experts * outputs * inputs, 1 / std::sqrt(inputs));
   std::fill_n(values.begin(), outputs * inputs, NAN);
@@ -67,11 +64,11 @@ std::vector<Floats> runCrowded(Side& s, const Layer& layer, Dtype dtype, bool qu
 
 TEST(Grouped, EveryTileMatchesTheReference) {
   // Round all of a tile's stages in each direction, past its edges, and past the columns summed at once.
-  std::vector<Layer> layers{
+  std::vector<ExpertLayer> layers{
       {19, 2, 5, 640, 11}, {3, 2, 5, 64, 328}, {70, 2, 5, 320, 9}, {197, 2, 5, 128, 72}};
   if (onRealGpu()) layers.insert(layers.end(), {{700, 4, 18, 576, 264}, {4500, 8, 130, 64, 24}});
   std::set<int32_t> tiles;
-  for (const Layer& layer : layers) {
+  for (const ExpertLayer& layer : layers) {
     tiles.insert(cuda::runRowsFor(layer.rows * layer.slots, layer.experts, true, false));
     for (bool quantized : {false, true}) {
       const auto body = [&](Side& s) { return runCrowded(s, layer, kBf16, quantized); };
@@ -90,7 +87,8 @@ TEST(Grouped, Float32MatchesTheReference) {
 
 TEST(Grouped, AnExpertHasTheBitsOfADenseLayerInAnyBatch) {
   // Qwen3-30B-A3B's gate, with fewer experts.
-  const Layer whole = onRealGpu() ? Layer{2100, 8, 16, 2048, 768} : Layer{150, 2, 3, 200, 9};
+  const ExpertLayer whole =
+      onRealGpu() ? ExpertLayer{2100, 8, 16, 2048, 768} : ExpertLayer{150, 2, 3, 200, 9};
   const auto [rows, slots, experts, inputs, outputs] = whole;
   Side s = cudaSide();
   const Floats routes = routesAmong(whole, 0, experts, false);
@@ -116,7 +114,7 @@ TEST(Grouped, AnExpertHasTheBitsOfADenseLayerInAnyBatch) {
 }
 
 TEST(Grouped, ARecordedPassFollowsNewRoutes) {
-  const Layer layer{21, 2, 6, 16, 8};
+  const ExpertLayer layer{21, 2, 6, 16, 8};
   const auto body = [&](Side& s) {
     const auto [rows, slots, experts, inputs, outputs] = layer;
     const int32_t zero[] = {0};

@@ -15,9 +15,6 @@ namespace espalier::test {
 
 namespace {
 
-constexpr Dtype kBf16 = Dtype::bfloat16;
-constexpr Dtype kFloat = Dtype::float32;
-
 struct Size {
   int64_t rows;
   int64_t outputs;

@@ -13,10 +13,9 @@ namespace {
 using moment_code::Order;
 using Results = std::vector<Floats>;
 
-constexpr Dtype kFloat = Dtype::float32;
 constexpr Dtype kHalf = Dtype::bfloat16;
 
-struct Shape {
+struct RowShape {
   int64_t rows;
   int64_t cols;
 };
@@ -38,9 +37,9 @@ constexpr Mix kMixes[] = {{kFloat, kFloat, kFloat, false},
 
 /// Compares `body(side, rows, cols, mix)` in each mix. The large shapes need a real GPU.
 template <class Body>
-void expectMatches(std::vector<Shape> shapes, const std::vector<Shape>& large, const Body& body) {
+void expectMatches(std::vector<RowShape> shapes, const std::vector<RowShape>& large, const Body& body) {
   if (onRealGpu()) shapes.insert(shapes.end(), large.begin(), large.end());
-  for (const Shape& shape : shapes) {
+  for (const RowShape& shape : shapes) {
     for (const Mix& mix : kMixes) {
       EXPECT_TRUE(matchesReference(toleranceOf(mix.out),
                                    [&](Side& s) { return body(s, shape.rows, shape.cols, mix); }))
@@ -49,8 +48,8 @@ void expectMatches(std::vector<Shape> shapes, const std::vector<Shape>& large, c
   }
 }
 
-const std::vector<Shape> kShapes = {{1, 1}, {7, 43}, {9, 8}, {11, 264}};
-const std::vector<Shape> kLargeShapes = {{301, 3072}};
+const std::vector<RowShape> kShapes = {{1, 1}, {7, 43}, {9, 8}, {11, 264}};
+const std::vector<RowShape> kLargeShapes = {{301, 3072}};
 
 /// With its padding as zeros, which the reference does not store.
 Floats readPacked(Side& s, const PackedWeight& weight) {
@@ -65,7 +64,7 @@ Floats readPacked(Side& s, const PackedWeight& weight) {
 }
 
 TEST(CudaRows, PackingAndRoundingAreExactAndPaddingIsZero) {
-  for (const Shape& shape : kShapes) {
+  for (const RowShape& shape : kShapes) {
     for (Dtype dtype : {kFloat, kHalf}) {
       EXPECT_TRUE(matchesReference(0, [&](Side& s) {
         const Matrix source = s.random(shape.rows, shape.cols);
@@ -168,8 +167,8 @@ TEST(CudaPointwise, ClampedSwigluAndItsGradientsMatchTheReference) {
 
 /// Teams of a lane, part of a warp, three warps and the most, with several rows each, then rows for whole
 /// blocks.
-const std::vector<Shape> kNormShapes = {{3, 8},    {270, 128}, {5, 72},  {19, 1032},
-                                        {5, 8192}, {70, 43},   {2, 8200}};
+const std::vector<RowShape> kNormShapes = {{3, 8},    {270, 128}, {5, 72},  {19, 1032},
+                                           {5, 8192}, {70, 43},   {2, 8200}};
 
 Matrix offCentre(Side& s, int64_t rows, int64_t cols, Dtype dtype) {
   Floats values = s.numbers(rows * cols);
@@ -252,7 +251,7 @@ TEST(CudaRope, AnglesStayAccurateAtLatePositions) {
 
 TEST(CudaRope, RotatesEachHeadEitherWay) {
   for (bool inverse : {false, true}) {
-    const std::vector<Shape> heads = {{3, 2}, {5, 24}, {4, 48}, {5, 128}};
+    const std::vector<RowShape> heads = {{3, 2}, {5, 24}, {4, 48}, {5, 128}};
     expectMatches(heads, {{700, 128}}, [&](Side& s, int64_t rows, int64_t headSize, Mix mix) {
       const Output out = s.output(rows, 5 * headSize, mix.out, mix.accumulate);
       s.launch(kernel::Rope{s.random(rows, out.cols, mix.first), s.random(rows, headSize, mix.other), inverse,
@@ -273,7 +272,7 @@ TEST(CudaOptimizer, SumsSquaresInDoubles) {
   }
 }
 
-kernel::AdamW stepOf(Side& s, const Shape& shape, bool coded) {
+kernel::AdamW stepOf(Side& s, const RowShape& shape, bool coded) {
   const int64_t size = shape.rows * shape.cols;
   const auto moment = [&](Order order) -> kernel::AdamW::Moment {
     Floats values = s.numbers(size);
@@ -300,7 +299,7 @@ kernel::AdamW stepOf(Side& s, const Shape& shape, bool coded) {
 }
 
 TEST(CudaOptimizer, AdamWMatchesTheReference) {
-  for (const Shape& shape : kShapes) {
+  for (const RowShape& shape : kShapes) {
     EXPECT_TRUE(matchesReference(toleranceOf(kFloat), [&](Side& s) {
       const kernel::AdamW k = stepOf(s, shape, false);
       s.launch(k);
@@ -311,7 +310,7 @@ TEST(CudaOptimizer, AdamWMatchesTheReference) {
 }
 
 TEST(CudaOptimizer, CodedMomentsGetTheReferencesCodes) {
-  for (const Shape& shape : {Shape{7, 43}, Shape{3, 515}, Shape{11, 264}, Shape{2, 512}}) {
+  for (const RowShape& shape : {RowShape{7, 43}, RowShape{3, 515}, RowShape{11, 264}, RowShape{2, 512}}) {
     const auto step = [&](Side& s) {
       const kernel::AdamW k = stepOf(s, shape, true);
       s.launch(k);
@@ -336,7 +335,7 @@ TEST(CudaOptimizer, CodedMomentsGetTheReferencesCodes) {
 
 TEST(CudaOptimizer, AdamWLeavesThePackedCopyAsPackingWould) {
   Side s = cudaSide();
-  for (const Shape& shape : kShapes) {
+  for (const RowShape& shape : kShapes) {
     for (const Mix& mix : kMixes) {
       kernel::AdamW k = stepOf(s, shape, mix.accumulate);
       k.packed = s.weight(shape.rows, shape.cols, mix.out);

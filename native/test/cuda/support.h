@@ -5,6 +5,9 @@
 
 namespace espalier::test {
 
+constexpr Dtype kBf16 = Dtype::bfloat16;
+constexpr Dtype kFloat = Dtype::float32;
+
 /// False under the emulator, which is too slow for real sizes.
 constexpr bool onRealGpu() {
 #ifdef ESPALIER_EMULATED
