@@ -3,7 +3,7 @@ project(espalier LANGUAGES CXX)
 
 option(ESPALIER_TESTS "Build the native tests, which need GoogleTest" OFF)
 option(ESPALIER_BENCH "Build the matmul benchmark" OFF)
-option(ESPALIER_WERROR "Treat warnings as errors" OFF)
+option(ESPALIER_WERROR "Treat warnings as errors" $ENV{ESPALIER_WERROR})
 option(ESPALIER_MPI "Build the module that runs a model on several ranks, which needs MPI" OFF)
 set(ESPALIER_CUDA OFF CACHE STRING "Build the CUDA device: OFF, ON, or \"emulated\" to run it on the CPU in tests")
 

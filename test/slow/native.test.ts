@@ -1,9 +1,16 @@
 import { availableParallelism } from "node:os";
 import { execa } from "execa";
 import { expect, test } from "vitest";
+import { buildTargets } from "../support/cuda-builds.js";
 
-/** Builds native/test in its own folder, and returns the program. */
-async function build(name: string, ...settings: string[]): Promise<string> {
+/** Builds native/test for this machine, and returns the program. */
+async function build(): Promise<string> {
+  await buildTargets("build-native", { ESPALIER_TESTS: "ON" }, ["native_tests"]);
+  return "build-native/native/test/native_tests";
+}
+
+/** The same for another processor. */
+async function crossBuild(name: string, ...settings: string[]): Promise<string> {
   const folder = `build-${name}`;
   const strict = "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON";
   await execa("cmake", ["-S", ".", "-B", folder, "-DESPALIER_TESTS=ON", strict, ...settings]);
@@ -21,7 +28,7 @@ const canEmulateX86 = onX86 && (await has("qemu-x86_64"));
 const canEmulateArm = onX86 && (await has("qemu-aarch64", "aarch64-linux-gnu-g++"));
 
 test("the engine's own tests pass on every instruction set of this CPU", async () => {
-  expect((await execa(await build("test"))).stdout).toMatch(/OK \] EachDevice\/Models\.MatchesTheReference/);
+  expect((await execa(await build())).stdout).toMatch(/OK \] EachDevice\/Models\.MatchesTheReference/);
 });
 
 // qemu takes several hundred times as long over AVX, so these are the cheapest tests that between them run a
@@ -40,12 +47,12 @@ test.runIf(canEmulateX86).each([
 ])("an emulated %s meets no instruction beyond %s", async (cpu, path) => {
   const tests = ONCE_THROUGH.map((name) => `EachDevice/*.${name}/${path}_bfloat16`);
   const filter = `--gtest_filter=${tests.join(":")}:Engine.*`;
-  const { stdout } = await execa("qemu-x86_64", ["-cpu", cpu, await build("test"), filter]);
+  const { stdout } = await execa("qemu-x86_64", ["-cpu", cpu, await build(), filter]);
   expect(stdout.match(/OK \] EachDevice/g)).toHaveLength(5);
 });
 
 test.runIf(canEmulateArm)("the NEON kernels pass under emulation", async () => {
-  const program = await build(
+  const program = await crossBuild(
     "neon",
     "-DCMAKE_SYSTEM_NAME=Linux",
     "-DCMAKE_SYSTEM_PROCESSOR=aarch64",
@@ -55,6 +62,8 @@ test.runIf(canEmulateArm)("the NEON kernels pass under emulation", async () => {
   );
   // The tests that use no CPU kernel ran above, and checkpointing only repeats the others' passes.
   const filter = "--gtest_filter=EachDevice/*:Engine.*-*.CheckpointingLeaves*";
-  const { stdout } = await execa("qemu-aarch64", ["-L", "/usr/aarch64-linux-gnu", program, filter]);
+  // Plain Armv8.0, which the kernels must keep to. The default has SVE, whose wide registers slow qemu down.
+  const machine = ["-cpu", "cortex-a72", "-L", "/usr/aarch64-linux-gnu"];
+  const { stdout } = await execa("qemu-aarch64", [...machine, program, filter]);
   expect(stdout).toContain("OK ] EachDevice/Models.MatchesTheReference/neon_bfloat16");
 });

@@ -1,8 +1,14 @@
+import { mkdir } from "node:fs/promises";
 import { resolve } from "node:path";
 import { execa } from "execa";
+import { vi } from "vitest";
 import { jobCount } from "../../install/plan.js";
+import { RunLock } from "../../packages/core/src/run/lock.js";
 
-/** Builds targets in a folder of their own, with warnings as errors. Returns what the compilers printed. */
+/**
+ * Builds targets in a folder of their own, with warnings as errors. Returns what the compilers printed.
+ * It configures as `npm install` does, so that a compiler cache can share objects with that build.
+ */
 export async function buildTargets(
   folder: string,
   variables: Readonly<Record<string, string>>,
@@ -20,6 +26,11 @@ const EMULATED = { "espalier-cuda": "Release/espalier-cuda.node", cuda_tests: "n
 
 /** Builds the CUDA module or the op tests over the emulator, and returns that file. */
 export async function buildEmulatedTarget(target: keyof typeof EMULATED): Promise<string> {
-  await buildTargets("build-emulated", { ESPALIER_CUDA: "emulated", ESPALIER_TESTS: "ON" }, [target]);
-  return resolve("build-emulated", EMULATED[target]);
+  const folder = "build-emulated";
+  await mkdir(folder, { recursive: true });
+  // Test files that run at once share the folder.
+  const lock = await vi.waitFor(() => RunLock.acquire(folder), { timeout: 900_000, interval: 1000 });
+  const variables = { ESPALIER_CUDA: "emulated", ESPALIER_TESTS: "ON" };
+  await buildTargets(folder, variables, [target]).finally(() => lock.release());
+  return resolve(folder, EMULATED[target]);
 }
