@@ -24,7 +24,7 @@ const options = z.object({
     .enum(["auto", "required"])
     .default("auto")
     .describe("With required, a grammar makes the model call a tool before it answers")
-    .meta({ flag: "tool-choice", value: "CHOICE" }),
+    .meta({ flag: "tool-choice", value: "CHOICE", needs: "constraints", when: "required" }),
   parallelToolCalls: z.boolean().optional().describe("Whether one reply may make several calls"),
   continuePrompt: z
     .string()

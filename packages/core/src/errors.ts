@@ -8,6 +8,14 @@ export class SetupError extends Error {
   override readonly name: string = "SetupError";
 }
 
+/** A backend was asked for something that it declares it cannot do. */
+export class UnsupportedError extends InputError {}
+
+/** A backend that runs elsewhere did not do its part. An episode fails, whatever its agent makes of that. */
+export class RemoteError extends SetupError {
+  override readonly name: string = "RemoteError";
+}
+
 /** The message of anything that was thrown. */
 export function messageOf(thrown: unknown): string {
   return thrown instanceof Error ? thrown.message : String(thrown);

@@ -47,6 +47,7 @@ export {
 } from "./loss/token-batch.js";
 export * from "./loss/vec.js";
 export { newAdapter } from "./model/adapter.js";
+export { writeAtomically } from "./model/atomic-file.js";
 export * from "./model/graph.js";
 export { openModel } from "./model/open.js";
 export {
@@ -55,7 +56,7 @@ export {
   type TensorToWrite,
   writeSafetensors,
 } from "./model/safetensors.js";
-export { writeModelFolder } from "./model/save.js";
+export { writeAdapterFolder, writeModelFolder } from "./model/save.js";
 export { TowerBuilder } from "./model/tower.js";
 export { requireClassifier, withValueHead } from "./model/value-head.js";
 export { openWeightFiles } from "./model/weights.js";
@@ -69,6 +70,7 @@ export type {
 export { type Problem, ProblemsError } from "./problems.js";
 export { HostedClient, type HostedClientOptions } from "./proxy/hosted-client.js";
 export { HostedError } from "./proxy/hosted-error.js";
+export { dispatcherFor, retryAfterSeconds } from "./proxy/hosted-http.js";
 export * from "./random.js";
 export * from "./registry/index.js";
 export { type ExportConfig, type ExportResult, exportRun } from "./run/export/export.js";
@@ -76,6 +78,7 @@ export { findRun, listRuns, type RunSummary } from "./run/reader.js";
 export { isSecretName } from "./run/secrets.js";
 export { type RunStatus, runStatus } from "./run/status.js";
 export { type StopConfig, type StopResult, stopRun } from "./run/stop.js";
+export { unlessAborted, withAnySignal } from "./signals.js";
 export { Slots } from "./slots.js";
 export type { AnnotateOptions, CriticStepOptions, TrainStepOptions } from "./training/call-options.js";
 export type { Classifier } from "./training/classifier.js";

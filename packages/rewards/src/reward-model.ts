@@ -22,7 +22,7 @@ const options = z.object({
     .min(1)
     .optional()
     .describe("A sequence classifier whose score is a reward")
-    .meta({ flag: "reward-ckpt", value: "MODEL" }),
+    .meta({ flag: "reward-ckpt", value: "MODEL", needs: "values" }),
   tooLong: z
     .enum(["fail", "keep-end"])
     .default("fail")

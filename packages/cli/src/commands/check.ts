@@ -72,8 +72,8 @@ async function pluginStatuses(paths: PluginPaths) {
   const statusOf = async ({ name }: { name: string }) => {
     try {
       const backend = await registry.resolve("backend", name);
-      const { usable, detail } = await backend.status();
-      canLoad ||= usable && "load" in backend;
+      const { usable, detail, ...rest } = await backend.status();
+      canLoad ||= usable && "load" in backend && !("onlyByName" in rest && rest.onlyByName);
       return { name, usable, detail };
     } catch (error) {
       return { name, usable: false, detail: messageOf(error) };

@@ -23,10 +23,15 @@ export async function annotate(
   const entries = entriesOf(copies);
   await addCompanionLogprobs(models, entries, settings.needs, settings);
   for (const [model, share] of await byModel(entries, (role) => models.policy(role))) {
-    const stale = share.map(({ sequence }) => sequence).filter((sequence) => needsAnchor(sequence, model));
+    // Where sampling and training differ, even fresh samples need it, or a loss would clip that difference.
+    const isCurrent: IsCurrent = (sequence, position) =>
+      models.capabilities.exactLogprobs && currentDrawAt(sequence, position, model) !== undefined;
+    const stale = share
+      .map(({ sequence }) => sequence)
+      .filter((sequence) => needsAnchor(sequence, isCurrent));
     const { logprobs } = await currentScores(model, stale, scoring(models, settings));
     for (const [i, current] of perPosition(stale, logprobs).entries()) {
-      anchor(stale[i], current, model, settings.maxImportanceWeight);
+      anchor(stale[i], current, isCurrent, settings.maxImportanceWeight);
     }
   }
   return copies;
@@ -54,20 +59,23 @@ export async function addCompanionLogprobs(
   }
 }
 
-function needsAnchor(sequence: TrainSequence, model: ModelHandle): boolean {
+/** Whether a token's sampled logprob is what training would now give it. */
+type IsCurrent = (sequence: TrainSequence, position: number) => boolean;
+
+function needsAnchor(sequence: TrainSequence, isCurrent: IsCurrent): boolean {
   if (!sequence.sampled) return false;
-  return lossPositions(sequence).some((position) => !currentDrawAt(sequence, position, model));
+  return lossPositions(sequence).some((position) => !isCurrent(sequence, position));
 }
 
 /**
  * Decoupled PPO (Hilton et al., 2021, arXiv:2110.00641): a loss clips around the current weights, and a
  * constant weight corrects for the older ones that sampled the token.
  */
-function anchor(sequence: TrainSequence, current: number[], model: ModelHandle, maxWeight: number): void {
+function anchor(sequence: TrainSequence, current: number[], isCurrent: IsCurrent, maxWeight: number): void {
   const { logprobs: old, weights: given } = sequence;
   sequence.logprobs = (old ?? current).slice();
   for (const position of lossPositions(sequence)) {
-    if (currentDrawAt(sequence, position, model)) continue;
+    if (isCurrent(sequence, position)) continue;
     sequence.logprobs[position] = current[position];
     const draw = drawAt(sequence, position);
     if (!draw) continue;

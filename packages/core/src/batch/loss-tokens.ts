@@ -58,12 +58,15 @@ export class LossTokens {
     return this.tokens.length;
   }
 
-  /** The largest difference from the sampled logprobs, among tokens that the current weights drew. */
-  logprobGap(trainedLogprobs: Float32Array): number {
+  /**
+   * The largest difference from the sampled logprobs, among tokens that the current weights drew. Unless the
+   * backend `isExact`, `annotate` has replaced a sequence's own logprobs, and only its draws still have them.
+   */
+  logprobGap(trainedLogprobs: Float32Array, isExact: boolean): number {
     let gap = 0;
     for (const [i, { currentDraw, entry, position }] of this.tokens.entries()) {
       if (!currentDraw) continue;
-      const sampled = entry.sequence.logprobs?.[position] ?? currentDraw.logprob;
+      const sampled = (isExact ? entry.sequence.logprobs?.[position] : undefined) ?? currentDraw.logprob;
       gap = Math.max(gap, Math.abs(trainedLogprobs[i] - sampled));
     }
     return gap;

@@ -70,7 +70,14 @@ export class Objective {
     const reports = new Map<string, number>();
     const report = (name: string, value: number | Vec) => void reports.set(name, asMetric(name, value));
     const batch = tokens.toTokenBatch({ logprobs, entropy, report }, scores === undefined);
-    let total = checkScalar(this.compute(batch), this.name);
+    const result = this.compute(batch);
+    if (Number.isNaN(scores?.entropy[0]) && result instanceof Vec && result.toArray().some(Number.isNaN)) {
+      throw new InputError(
+        `${this.name} returned NaN. This backend gives NaN for every entropy, so if the loss reads those, ` +
+          "leave that out or change backend.",
+      );
+    }
+    let total = checkScalar(result, this.name);
     if (entropyCoef) total = total.sub(entropy.mean().mul(entropyCoef));
     if (!klCoef) return { total, inputs: [logprobs, entropy], reports };
 

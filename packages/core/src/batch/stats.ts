@@ -18,7 +18,7 @@ export interface TrainStats extends LossStats {
   /** Before clipping. Several adapters are clipped each alone, and this is the norm of them all. */
   gradNorm: number;
   lr: number;
-  /** The mean over the loss tokens. */
+  /** The mean over the loss tokens. NaN, which JSON writes as null, if the backend gives none. */
   entropy: number;
   /** The sequences' lengths, summed. */
   sequenceTokens: number;

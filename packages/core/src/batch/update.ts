@@ -54,6 +54,7 @@ export async function update(
     throw new Error(`${messageOf(error)} But ${updated}: go on from a checkpoint.`, { cause: error });
   }
 
+  const { exactLogprobs } = models.capabilities;
   const rewards = shares.flatMap(({ tokens }) => tokens.rewards);
   const sequences = shares.flatMap(({ tokens }) => tokens.sequences);
   return {
@@ -63,7 +64,9 @@ export async function update(
     entropy: meanOver(done, ({ trained }) => Vec.from(trained.entropy).mean().item()),
     sequenceTokens: sumOver(sequences, ({ tokens }) => tokens.length),
     computedTokens: sumOver(done, ({ trained }) => trained.computedTokens),
-    logprobGap: Math.max(...done.map(({ tokens, trained }) => tokens.logprobGap(trained.logprobs))),
+    logprobGap: Math.max(
+      ...done.map(({ tokens, trained }) => tokens.logprobGap(trained.logprobs, exactLogprobs)),
+    ),
     trainSeconds: (performance.now() - start) / 1000,
     ...(rewards.length > 0 && { reward: Vec.from(rewards).mean().item() }),
   };

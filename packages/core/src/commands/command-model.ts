@@ -1,6 +1,6 @@
 import { InputError } from "../errors.js";
 import { type PluginOptionValues, Registry } from "../registry/index.js";
-import { isHosted } from "../training/choose-backend.js";
+import { type ChosenBackend, isHosted } from "../training/choose-backend.js";
 import { onlyForEpisodes } from "../training/hosted-policy.js";
 import type { TrainerOptions } from "../training/options.js";
 import type { TrainerSetup } from "../training/setup.js";
@@ -18,6 +18,8 @@ export interface PluginSettings {
 /** A command's plugins, and the model that it loads once they have passed their checks. */
 export class CommandModel {
   readonly registry: Registry;
+  /** The backend that the options name, unless it is hosted. */
+  namedBackend?: ChosenBackend;
   private trainer?: Trainer;
   private hostedBackend?: string;
 
@@ -46,8 +48,11 @@ export class CommandModel {
   async configure<Options extends PluginSettings>(options: Options): Promise<Options> {
     this.registry.setOptions(options.plugins);
     this.registry.checkOptions();
-    const { backend } = options;
-    if (backend && isHosted(await this.registry.resolve("backend", backend))) this.hostedBackend = backend;
+    const { backend: name } = options;
+    if (!name) return options;
+    const backend = await this.registry.resolve("backend", name);
+    if (isHosted(backend)) this.hostedBackend = name;
+    else this.namedBackend = { name, backend };
     return options;
   }
 

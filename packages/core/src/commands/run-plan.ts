@@ -23,6 +23,7 @@ import { EPISODE_KINDS } from "../options/plugin-flags.js";
 import { companionOptions, loraOptions, modelOptions, optimizerOptions } from "../options/trainer-groups.js";
 import { DataOrder } from "../run/data-order.js";
 import { parseTrainerOptions, type TrainerOptions } from "../training/options.js";
+import { refuseUnmetFlags, refuseUnmetTraining } from "./backend-needs.js";
 import { checkOptions } from "./check-options.js";
 import { Checking } from "./checking.js";
 import type { CommandModel } from "./command-model.js";
@@ -74,6 +75,7 @@ export async function planEvaluation(
   const checking = new Checking(model, resources, hooks);
   const { options } = await checkOptions(checking, evalOptions, config, parseEvalConfig);
   if (!options) throw checking.problems.toError();
+  await checking.problems.attempt(() => refuseUnmetFlags(model, options.plugins));
   const episodes = new WorkloadCheck(checking, options);
   const source = { ...options, path: options.datasetPath };
   const tasks = await readRows(checking, source, (chunk) => episodes.check(chunk));
@@ -171,6 +173,8 @@ async function examineAlgorithm(
       flags.every((flag) => flag.key !== key || PLAYING_KINDS.includes(flag.plugin.kind)),
     );
     await problems.attempt(() => refuseContradictions({ options, given, ...built, pluginKeys, agentKeys }));
+    await problems.attempt(() => refuseUnmetTraining(model, options, built.algorithm));
+    await problems.attempt(() => refuseUnmetFlags(model, options.plugins));
     warnOfOtherAlgorithms(registry, options, given, hooks.onWarning);
   }
   return built ?? { algorithm: undefined, needs: [] };

@@ -19,6 +19,7 @@ import { joinModels, serveAdapter, servePolicy } from "../serving/served-models.
 import type { ApiServer } from "../serving/server.js";
 import { openRecorder } from "../traffic/index.js";
 import { joinLaunchedRanks } from "../training/launch.js";
+import { requireLocalWeights } from "./backend-needs.js";
 import { CommandModel } from "./command-model.js";
 import { completeHooks, type Hooks } from "./hooks.js";
 import { Resources } from "./resources.js";
@@ -74,6 +75,7 @@ async function start(config: ServeConfig, resources: Resources, hooks: Required<
     parseServeConfig(config, registry),
   );
   model.requireWeights("Serving");
+  requireLocalWeights(model, "Serving");
   const apiKey = chooseKey(options);
   checkBudget(options);
   checkImageFolders(options);

@@ -24,6 +24,8 @@ export interface Distribution {
   readonly temperature: number;
   /** What a grammar, top-k and top-p kept. Without it, the whole vocabulary. */
   readonly support?: TokenSet;
+  /** Top-k or top-p kept a set that the backend was not told, so the token cannot be scored. */
+  readonly hasUnknownSupport?: boolean;
 }
 
 /** What a constraint says about the tokens that come next. */
@@ -36,6 +38,8 @@ export interface ConstraintStep {
 
 /** Limits one request's tokens. A backend calls `next`, samples, calls `accept`, and repeats. */
 export interface TokenConstraint {
+  /** It only keeps out ids that have no text, so a backend without `constraints` may ignore it. */
+  readonly optional?: boolean;
   next(): ConstraintStep | Promise<ConstraintStep>;
   accept(token: number): void;
 }
@@ -84,6 +88,7 @@ export interface SampledToken {
   /** True if the constraint chose it. Its logprob and entropy are then 0, and it has no distribution. */
   readonly forced: boolean;
   readonly logprob: number;
+  /** NaN from a backend without `entropy`, here and in `TokenScores`. */
   readonly entropy: number;
   readonly weightVersion: number;
   readonly distribution?: Distribution;
@@ -111,7 +116,7 @@ export interface TokenScores {
    * that come before the loss token. That token is not read, so it may lie one past the context.
    */
   readonly values?: Float32Array;
-  /** The number of nodes in the batch's prefix tree. */
+  /** The number of nodes in the batch's prefix tree, or without `prefixTrees` in its sequences. */
   readonly computedTokens: number;
 }
 
@@ -237,7 +242,7 @@ export interface ModelHandle {
     limits?: PassLimits,
   ): Promise<TokenScores>;
   /**
-   * Applies and clears the gradients, and returns their norm before clipping.
+   * Applies and clears the gradients, and returns their norm before clipping, or NaN if it is unknown.
    * If that norm is not finite, it clears them, leaves the weights untouched and throws.
    */
   step(settings: OptimizerStep): Promise<{ gradNorm: number }>;
@@ -268,6 +273,19 @@ export interface ModelHandle {
 
 /** What a backend can do. A run that needs more is refused before it starts. */
 export interface BackendCapabilities {
+  /** False if it trains only adapters. The default is true, as for the next three. */
+  readonly fullTraining?: boolean;
+  /** False if it scores only at temperature 1 over the whole vocabulary, though it may sample otherwise. */
+  readonly distributions?: boolean;
+  /** False if it computes each sequence whole, and so a shared prefix many times. */
+  readonly prefixTrees?: boolean;
+  /** False if it refuses `SampleRequest.topLogprobs`. */
+  readonly topLogprobs?: boolean;
+  /**
+   * It has the models' weights and code itself, and reads none here. It is given outlines: graphs and
+   * adapters with no weights or ops, which need no model adapter. It chooses alpha and the starting values.
+   */
+  readonly ownModels?: boolean;
   /** It honours `SampleRequest.constraint`. */
   readonly constraints: boolean;
   /** It returns entropies, and takes gradients for them. */
@@ -297,6 +315,8 @@ export interface BackendStatus {
   readonly detail: string;
   /** It was set up to run here, so the user is warned if it is passed over for being unusable. */
   readonly expected?: boolean;
+  /** It is never the default, as suits one that sends data away or costs money. */
+  readonly onlyByName?: boolean;
 }
 
 /** The memory that a model would take under one set of options. */

@@ -1,5 +1,6 @@
 import type { GraphBuilder, ModelGraph, WeightSpec } from "../model/graph.js";
 import type { StoredQuantization } from "../model/quantization-config.js";
+import type { RandomKey } from "../random.js";
 import type { Dtype, Quantization } from "./backend.js";
 import type { ChatFormat } from "./chat-format.js";
 
@@ -67,8 +68,18 @@ export interface LoraLayer {
   readonly scale: number;
 }
 
+/** Where an adapter comes from, for a backend that does not read its weights. */
+export interface AdapterOrigin {
+  readonly rank: number;
+  /** Decides the starting values of a new one. */
+  readonly key?: RandomKey;
+  /** The folder of a saved one. */
+  readonly files?: Pick<ModelFiles, "name" | "readText">;
+}
+
 /** A LoRA adapter, new or saved, whose weights have not been read. */
 export interface AdapterSource {
+  readonly origin?: AdapterOrigin;
   readonly weights: readonly WeightSpec[];
   readonly layers: readonly LoraLayer[];
   /** The index among `weights` of a `[1, width]` value head, which takes the place of the model's head. */

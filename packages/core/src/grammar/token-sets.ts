@@ -65,7 +65,7 @@ export function knownTokensOnly(tokenizer: ChatTokenizer, vocabSize: number): To
       else addId(bits, id);
     }
     const step = { forced: [], allowed: { bits } };
-    bySize.set(vocabSize, complete ? undefined : { next: () => step, accept: () => {} });
+    bySize.set(vocabSize, complete ? undefined : { optional: true, next: () => step, accept: () => {} });
     knownTokenConstraints.set(tokenizer, bySize);
   }
   return bySize.get(vocabSize);

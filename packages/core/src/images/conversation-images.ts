@@ -96,6 +96,7 @@ export class ConversationImages {
 /** The error for an image that is given to a model with no vision tower. */
 export function textOnly(): InputError {
   return new InputError(
-    "This model reads only text, not images. Use a vision model, or leave the image out.",
+    "This model reads only text, not images. " +
+      "Use a vision model on a backend that runs one, or leave the image out.",
   );
 }

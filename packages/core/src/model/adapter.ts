@@ -1,5 +1,6 @@
 import type { Quantization } from "../contracts/backend.js";
 import type {
+  AdapterOrigin,
   AdapterSource,
   LoraLayer,
   ModelSource,
@@ -22,6 +23,7 @@ import {
   splitUp,
 } from "./lora-modules.js";
 import { namingModules } from "./lora-targets.js";
+import { isOutline, outlineAdapter } from "./outline.js";
 import { chunksOf, elementCount } from "./safetensors.js";
 import { locationOf, writeAdapterFolder } from "./save.js";
 import { tensorsToSave } from "./saved-tensors.js";
@@ -33,6 +35,7 @@ export const QUANTIZE_KEY = "base_quantization";
 
 interface AdapterPlan {
   readonly base: ModelSource;
+  readonly origin: AdapterOrigin;
   readonly settings: LoraSettings;
   readonly modules: readonly LinearModule[];
   readonly hasValueHead: boolean;
@@ -43,6 +46,7 @@ interface AdapterPlan {
 
 /** A LoRA adapter in peft's names and shapes, wherever its values come from. */
 export class LoraAdapter implements AdapterSource {
+  readonly origin: AdapterOrigin;
   readonly weights: WeightSpec[] = [];
   readonly layers: LoraLayer[] = [];
   readonly valueHead?: number;
@@ -62,6 +66,7 @@ export class LoraAdapter implements AdapterSource {
       });
     }
     this.quantize = plan.quantize;
+    this.origin = plan.origin;
   }
 
   // These are bound, so that a copy of an adapter made by spreading it is an adapter too.
@@ -195,10 +200,12 @@ export function newAdapter(base: ModelSource, options: NewAdapterOptions): Adapt
   if (!Number.isInteger(rank) || rank < 1 || !(alpha > 0)) {
     throw new InputError(`LoRA needs a whole rank and an alpha above 0, not ${rank} and ${alpha}.`);
   }
+  if (isOutline(base.graph)) return outlineAdapter({ rank, key }, valueHead === true);
   const modules = linearModules(base.graph).filter(({ auxiliary }) => !auxiliary);
   if (modules.length === 0) throw new InputError(`${base.files.name} has no linear layer to put LoRA on.`);
   const adapter = new LoraAdapter({
     base,
+    origin: { rank, key },
     settings: namingModules({ r: rank, lora_alpha: alpha, use_rslora: false }, modules, base.graph),
     modules,
     hasValueHead: false,

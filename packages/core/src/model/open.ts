@@ -17,6 +17,7 @@ import {
   readJsonObject,
   TEMPLATE_FILES,
 } from "./layout.js";
+import { outlineGraph } from "./outline.js";
 import { readQuantization } from "./quantization-config.js";
 import { locationOf } from "./save.js";
 import { openSavedAdapter } from "./saved-adapter.js";
@@ -30,6 +31,8 @@ export const HUB_ID = /^\w[\w.-]*\/\w[\w.-]*$/;
 export interface OpenOptions extends DownloadOptions {
   /** The base of an adapter, in the place of the one that it names. */
   readonly baseCkpt?: string;
+  /** Gives only the sizes, of a model of any family. See `BackendCapabilities.ownModels`. */
+  readonly outline?: boolean;
 }
 
 /**
@@ -45,7 +48,7 @@ export async function openModel(
   options.signal?.throwIfAborted();
   const files = await findFiles(nameOrPath, registry, options);
   if (isStored(files) && files.has(ADAPTER_CONFIG_FILE)) return openAdapted(files, registry, options);
-  const graph = await buildGraph(files, await readConfig(files), registry);
+  const graph = await graphOf(files, await readConfig(files), registry, options);
   refuseBase(files, options);
   return { files: await withTexts(files, await readTexts(files), registry), graph };
 }
@@ -90,7 +93,7 @@ async function openAdapted(
   const name = options.baseCkpt ?? namedBase(files, config, registry);
   const explain = lacksBase(files, name, options);
   const { files: baseFiles, config: baseConfig } = await findBase(name, registry, options).catch(explain);
-  const graph = await buildGraph(baseFiles, baseConfig, registry).catch(explain);
+  const graph = await graphOf(baseFiles, baseConfig, registry, options).catch(explain);
   const base = {
     files: await withTexts(baseFiles, await readAdaptedTexts(files, baseFiles), registry),
     graph,
@@ -179,6 +182,15 @@ async function readConfig(files: ModelFiles): Promise<Record<string, unknown>> {
     throw new InputError(`${files.name} has no ${CONFIG_FILE}. ${advice}`);
   }
   return config;
+}
+
+async function graphOf(
+  files: ModelFiles,
+  config: Record<string, unknown>,
+  registry: Registry,
+  { outline }: OpenOptions,
+): Promise<ModelGraph> {
+  return outline ? outlineGraph(files, config) : buildGraph(files, config, registry);
 }
 
 /** Draws a model from its config. An `InputError` says why it is not supported. */

@@ -68,7 +68,8 @@ export function locationOf(files: ModelFiles): string {
   return files.location ?? files.name;
 }
 
-interface FolderContents {
+/** The text of a folder's config, and its tensors. */
+export interface FolderContents {
   readonly config: string;
   readonly tensors: readonly TensorToWrite[];
   readonly metadata?: Readonly<Record<string, string>>;

@@ -8,6 +8,7 @@ import type { ModelGraph, WeightSpec } from "./graph.js";
 import { ADAPTER_CONFIG_FILE, ADAPTER_WEIGHTS_FILE } from "./layout.js";
 import { type LinearModule, linearModules, loraTensorName } from "./lora-modules.js";
 import { namingModules } from "./lora-targets.js";
+import { isOutline, outlineAdapter } from "./outline.js";
 import { isFloatFormat, SafetensorsFile } from "./safetensors.js";
 import { formsOf, tensorNames, tensorShape } from "./stored-form.js";
 import { openWeightFiles } from "./weights.js";
@@ -25,6 +26,8 @@ export async function openSavedAdapter(
       `${files.name} is an adapter for a language model, but ${base.files.name} is a sequence classifier.`,
     );
   }
+  const origin = { rank: settings.r, files };
+  if (isOutline(base.graph)) return outlineAdapter(origin, hasValueHead);
   const path = await findTensors(files);
   const file = await SafetensorsFile.open(path);
   await file.close();
@@ -32,6 +35,7 @@ export async function openSavedAdapter(
   const modules = adaptedModules(file, settings, base.graph);
   const adapter = new LoraAdapter({
     base,
+    origin,
     settings: settings.target_modules ? settings : namingModules(settings, modules, base.graph),
     modules,
     hasValueHead,

@@ -1,4 +1,4 @@
-import { InputError, messageOf } from "../errors.js";
+import { InputError, messageOf, RemoteError } from "../errors.js";
 
 /** A failure to answer a request, in the terms of OpenAI's error object. */
 export class ApiError extends Error {
@@ -17,6 +17,8 @@ export class ApiError extends Error {
   static from(thrown: unknown, param?: string): ApiError {
     if (thrown instanceof ApiError) return thrown;
     if (thrown instanceof InputError) return new ApiError(400, "invalid_value", thrown.message, param);
+    // The backend has retried already, and a client would retry a 5xx.
+    if (thrown instanceof RemoteError) return new ApiError(424, "model_unavailable", thrown.message);
     return new ApiError(500, "internal_error", messageOf(thrown));
   }
 

@@ -6,6 +6,7 @@ import type { ChatTokenizer, Prompt } from "../chat/tokenizer.js";
 import type { ModelHandle } from "../contracts/backend.js";
 import type { SamplingParams } from "../contracts/chat.js";
 import type { ModelChoice } from "../contracts/plugins.js";
+import { RemoteError, UnsupportedError } from "../errors.js";
 import { Grammars } from "../grammar/grammars.js";
 import type { ReplyConstraint } from "../grammar/thinking-constraint.js";
 import { ThreadedEngine } from "../grammar/threaded-engine.js";
@@ -176,6 +177,7 @@ export class Completions implements Answerer {
     } catch (error) {
       // One choice has failed, and the others must not go on computing.
       cancel.abort(error);
+      if (error instanceof RemoteError || error instanceof UnsupportedError) endpoint.modelFailure ??= error;
       throw error;
     } finally {
       ticket.settle(delivered);

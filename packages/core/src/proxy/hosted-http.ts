@@ -25,15 +25,21 @@ const LOOPBACK = /^(localhost|\[::1\]|127(\.\d+){3})$/;
 let direct: Dispatcher | undefined;
 let proxied: Promise<Dispatcher> | undefined;
 
+/** The shared connections for an address: through the environment's proxy, unless it is this machine's. */
+export async function dispatcherFor(url: URL): Promise<Dispatcher> {
+  const { Agent } = await import("undici");
+  direct ??= new Agent({ headersTimeout: 0, bodyTimeout: 0 });
+  proxied ??= httpDispatcher(0);
+  return LOOPBACK.test(url.hostname) ? direct : proxied;
+}
+
 /**
  * One POST. It does not use `fetch`, which gives up after 300 seconds of silence, less than a reasoning model
  * may need. It follows no redirect, so a key goes only where the user sent it.
  */
 export async function post(url: URL, { timeoutSeconds, signal, ...sent }: HttpPost): Promise<HttpReply> {
-  const { Agent, request } = await import("undici");
-  direct ??= new Agent({ headersTimeout: 0, bodyTimeout: 0 });
-  proxied ??= httpDispatcher(0);
-  const dispatcher = LOOPBACK.test(url.hostname) ? direct : await proxied;
+  const { request } = await import("undici");
+  const dispatcher = await dispatcherFor(url);
   const deadline = new AbortController();
   const expire = () => deadline.abort(new Error(`no reply within ${timeoutSeconds} s`));
   const timer = setTimeout(expire, Math.min(timeoutSeconds * 1000, LONGEST_DELAY_MS));

@@ -47,7 +47,7 @@ export interface ProxySession {
   onRelabel(record: CompletionRecord, role: string): void;
   /** Whether a prompt was refused as too long, or a reply was cut off by the context. */
   readonly ranOutOfContext: boolean;
-  /** Set if a hosted model could not be reached, which fails the episode whatever the agent made of it. */
+  /** Set if the backend failed or lacks a feature, which fails the episode whatever the agent made of it. */
   readonly modelFailure?: Error;
   /** See `hasParallelTurns`. */
   readonly hasParallelTurns: boolean;

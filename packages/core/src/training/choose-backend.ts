@@ -33,7 +33,8 @@ export async function chooseBackend(
     try {
       const backend = await registry.resolve("backend", name);
       if (isHosted(backend)) continue;
-      const { usable, priority, detail, expected } = await backend.status();
+      const { usable, priority, detail, expected, onlyByName } = await backend.status();
+      if (onlyByName) continue;
       if (!usable && expected) missed.push({ name, priority, detail });
       if (!usable) reasons.push(`${name}: ${detail}`);
       else if (!best || priority > best.priority) best = { name, backend, priority };

@@ -22,6 +22,13 @@ export async function planCompanion(
   const { modelPath, refCkpt, teacherCkpt, criticCkpt } = opening.options;
   const path = { reference: refCkpt, teacher: teacherCkpt, critic: criticCkpt }[need];
   if (need === "teacher" && path === undefined) throw noTeacher();
+  const { name, backend } = opening.backend;
+  if (need === "critic" && !backend.capabilities.values) {
+    throw new InputError(
+      `The backend "${name}" cannot run a value head, which a critic has. ` +
+        "Use a method without a critic, such as gspo or grpo, or another backend.",
+    );
+  }
   // Quantizing is asked of the student, so its own model still teaches it in full precision.
   const isRounded = baseOf(policy.shared.start).quantize && !policy.source.adapter?.quantize;
   const isOwn = path === undefined || (path === modelPath && !(need === "teacher" && isRounded));
@@ -41,7 +48,8 @@ export function onBase({ adapter }: ModelSource, base: WholeRecipe, trainable: b
 
 async function open(need: Need, path: string, policy: PolicyPlan, opening: Opening): Promise<ModelSource> {
   const { options, registry, signal, onProgress, onWarning } = opening;
-  const source = await openModel(path, registry, { signal, onProgress });
+  const outline = opening.backend.backend.capabilities.ownModels;
+  const source = await openModel(path, registry, { outline, signal, onProgress });
   if (need !== "critic") requireLanguageModel(source, `The ${need} ${path}`);
   const difference = vocabularyDifference(policy, {
     source,

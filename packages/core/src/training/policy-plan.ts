@@ -53,13 +53,15 @@ const FEATURES = {
 export async function planPolicy(opening: Opening): Promise<PolicyPlan> {
   const { options, registry, trainable, signal, onProgress } = opening;
   const { modelPath, baseCkpt, loraRank, loraAlpha, seed, maxContextLen } = options;
-  const opened = await openModel(modelPath, registry, { baseCkpt, signal, onProgress });
+  const outline = opening.backend.backend.capabilities.ownModels;
+  if (outline) refuseLocalSettings(opening);
+  const opened = await openModel(modelPath, registry, { baseCkpt, outline, signal, onProgress });
   const source = trainable && options.trainVision ? unfreezeTower(opened, opening) : opened;
   requireLanguageModel(source, modelPath);
   const tokenizer = await loadTokenizer(source, opening, source.graph.vision);
   const { adapter: saved } = source;
   if (saved) checkSize(saved, options);
-  const rank = loraRank ?? (saved ? rankOf(saved, 0) : opening.defaultLoraRank);
+  const rank = loraRank ?? (saved ? firstRankOf(saved) : opening.defaultLoraRank);
   const quantize = options.quantize === "none" ? undefined : (options.quantize ?? saved?.quantize);
   if (rank === undefined) refuseLoraOptions(options, trainable && quantize !== undefined);
 
@@ -121,6 +123,19 @@ export function requireCapabilities(recipe: Recipe, { name, backend }: ChosenBac
     if (!isNeeded || backend.capabilities[feature]) continue;
     throw new InputError(`The backend "${name}" cannot run ${FEATURES[feature]}. Use another backend.`);
   }
+  if (baseOf(recipe).trainable && backend.capabilities.fullTraining === false) {
+    throw optionError(
+      (option) => `The backend "${name}" cannot train a whole model, only LoRA. Add ${option("loraRank")}.`,
+    );
+  }
+}
+
+/** A backend that has its own models would ignore these. */
+function refuseLocalSettings({ options, backend }: Opening): void {
+  const keys = ["loraAlpha", "adam8bit", "trainVision"] as const;
+  const given = keys.find((key) => options[key]);
+  if (!given) return;
+  throw optionError((name) => `The backend "${backend.name}" cannot honour ${name(given)}. Leave it out.`);
 }
 
 function unfreezeTower(source: ModelSource, { options, defaultLoraRank }: Opening): ModelSource {
@@ -147,6 +162,10 @@ function refuseLoraOptions({ loraAlpha, loraRoles }: CheckedTrainerOptions, trai
   throw optionError((name) => `${name(key)} is only for LoRA. Add ${name("loraRank")}, or leave it out.`);
 }
 
+function firstRankOf(adapter: AdapterSource): number | undefined {
+  return adapter.layers.length > 0 ? rankOf(adapter, 0) : adapter.origin?.rank;
+}
+
 function rankOf({ weights, layers }: AdapterSource, layer: number): number {
   return weights[layers[layer].down].shape[0];
 }
@@ -159,6 +178,8 @@ function checkSize(adapter: AdapterSource, { modelPath, loraRank, loraAlpha }: C
         `${name(key)} is ${given}, but the adapter ${modelPath} has ${found}. Leave it out to go on ` +
         "training that adapter, or merge the adapter and start a new one on the result.",
     );
+  const first = firstRankOf(adapter);
+  if (loraRank !== undefined && loraRank !== first) throw refusal("loraRank", loraRank, `rank ${first}`);
   for (const [layer, { scale }] of adapter.layers.entries()) {
     const rank = rankOf(adapter, layer);
     if (loraRank !== undefined && loraRank !== rank) throw refusal("loraRank", loraRank, `rank ${rank}`);
