@@ -56,7 +56,7 @@ export async function installLlamaCpp(cache: string): Promise<string> {
 }
 
 /** The stamp is written last, so an install that was cut short, or whose pins have changed, runs again. */
-async function once(folder: string, pins: string, work: () => Promise<void>): Promise<void> {
+export async function once(folder: string, pins: string, work: () => Promise<void>): Promise<void> {
   const stamp = join(folder, "espalier-pins.txt");
   if (existsSync(stamp) && (await readFile(stamp, "utf8")) === pins) return;
   console.error(`Installing into ${folder}`);

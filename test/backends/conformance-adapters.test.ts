@@ -9,15 +9,16 @@ import {
   openModel,
   Registry,
   randomKey,
+  UnsupportedError,
   withValueHead,
 } from "espalier-rl";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { backend, can, expectAlike } from "../support/conformance.js";
 import { scratchFolder } from "../support/model-fixtures.js";
 import { asSequence, BIG_STEP, learnSomething, reply, request, tokensOf } from "../support/native-model.js";
 import { TEST_BACKEND } from "../support/test-backend.js";
 
 const registry = new Registry();
-const backend = (await registry.resolve("backend", TEST_BACKEND)) as Backend;
 const tiny = await openModel("tiny", registry);
 const CONTEXT = 128;
 
@@ -57,29 +58,34 @@ function distance(a: Float32Array = Float32Array.of(Number.NaN), b: Float32Array
 
 // What a backend that declares adapters, quantization or values must do. It uses only the `Backend` contract.
 describe.runIf(backend.capabilities.adapters)(`adapters on ${TEST_BACKEND}`, () => {
-  describe.each<Partial<LoadOptions>>([
+  const forms: Partial<LoadOptions>[] = [
     { dtype: "bfloat16" },
     { dtype: "float32" },
     { dtype: "bfloat16", quantize: "nf4" },
     { dtype: "float32", quantize: "nf4" },
-  ])("with %o", (options) => {
-    test("a token trains at exactly the logprob it was sampled at, and the base stays as it was", async () => {
+  ];
+  const shaping = can.distributions ? { temperature: 0.7, topP: 0.9 } : {};
+
+  describe.each(can.ownModels ? [{}] : forms)("with %o", (options) => {
+    test("a token trains at the logprob it was sampled at, and the base stays as it was", async () => {
       const base = await load(options);
       const before = await reply(base, request([5, 6]));
       const model = await adapt(base, lora(0));
-      expect(await reply(model, request([5, 6]))).toEqual(before);
+      expectAlike(await reply(model, request([5, 6])), before);
       for (let step = 0; step < 3; step++) {
         const prompts = [1, 9, 40].map((length) => tokensOf(length, step));
-        const replies = await Promise.all(
-          prompts.map((prompt) => reply(model, request(prompt, { temperature: 0.7, topP: 0.9 }))),
-        );
+        const replies = await Promise.all(prompts.map((prompt) => reply(model, request(prompt, shaping))));
         const sequences = replies.map((tokens, i) => asSequence(prompts[i], tokens));
         const scores = await model.backward(sequences, { logprobs: SLOPES.slice(0, 24) }, { maxTokens: 37 });
-        expect([...scores.logprobs]).toEqual(replies.flat().map(({ logprob }) => logprob));
+        expectAlike(
+          [...scores.logprobs],
+          replies.flat().map(({ logprob }) => logprob),
+        );
         await model.step(BIG_STEP);
       }
-      expect((await reply(model, request([5, 6])))[0].entropy).not.toBe(before[0].entropy);
-      expect(await reply(base, request([5, 6]))).toEqual(before);
+      const telling = can.entropy ? "entropy" : "logprob";
+      expect((await reply(model, request([5, 6])))[0][telling]).not.toBe(before[0][telling]);
+      expectAlike(await reply(base, request([5, 6])), before);
     });
   });
 
@@ -96,7 +102,7 @@ describe.runIf(backend.capabilities.adapters)(`adapters on ${TEST_BACKEND}`, () 
     const shared = await load({ dtype: "bfloat16" });
     const together = await Promise.all([0, 1].map((seed) => run(shared, seed)));
     for (const seed of [0, 1])
-      expect(together[seed]).toEqual(await run(await load({ dtype: "bfloat16" }), seed));
+      expectAlike(together[seed], await run(await load({ dtype: "bfloat16" }), seed));
     expect(together[0]).not.toEqual(together[1]);
   });
 
@@ -109,7 +115,7 @@ describe.runIf(backend.capabilities.adapters)(`adapters on ${TEST_BACKEND}`, () 
       const scores = await model.backward(FORK, { logprobs: SLOPES }, { maxTokens: 17 });
       return [scores, await streaming, await model.step(BIG_STEP), await model.score(FORK)];
     };
-    expect(await run(true)).toEqual(await run(false));
+    expectAlike(await run(true), await run(false));
   });
 
   test("a tree in pieces gives the gradient of its sequences one by one, with or without checkpointing", async () => {
@@ -122,11 +128,11 @@ describe.runIf(backend.capabilities.adapters)(`adapters on ${TEST_BACKEND}`, () 
       return (await model.step(BIG_STEP)).gradNorm;
     };
     const tree = await normOf(false, false);
-    expect(await normOf(true, false)).toBe(tree);
+    expectAlike(await normOf(true, false), tree);
     expect((await normOf(false, true)) / tree).toBeCloseTo(1, 5);
   });
 
-  test.each([false, true])(
+  test.each(can.ownModels ? [false] : [false, true])(
     "a restored one goes on exactly as the saved (8-bit Adam: %s)",
     async (adam8bit) => {
       const base = await load({ dtype: "bfloat16", adam8bit });
@@ -137,28 +143,57 @@ describe.runIf(backend.capabilities.adapters)(`adapters on ${TEST_BACKEND}`, () 
       await saved.save(folder, { optimizer: true });
       await reply(restored, request([5, 6]));
       await restored.restore(folder);
-      expect(await reply(restored, request([5, 6]))).toEqual(await reply(saved, request([5, 6])));
-      expect(await learnSomething(restored)).toEqual(await learnSomething(saved));
-      expect(await reply(restored, request([5, 6]))).toEqual(await reply(saved, request([5, 6])));
+      expectAlike(await reply(restored, request([5, 6])), await reply(saved, request([5, 6])));
+      expectAlike(await learnSomething(restored), await learnSomething(saved));
+      expectAlike(await reply(restored, request([5, 6])), await reply(saved, request([5, 6])));
       await expect((await adapt(base, lora(0))).restore(folder)).rejects.toThrow("from another model");
     },
   );
 
-  test.each([undefined, "nf4"] as const)(
+  test.each(can.quantization ? ([undefined, "nf4"] as const) : [undefined])(
     "saved or merged, it scores the same (quantize: %s)",
     async (quantize) => {
       const model = await trained(await load({ quantize }));
       const [apart, merged] = [scratchFolder(), scratchFolder()];
       await model.save(apart);
-      await model.save(merged, { merged: true });
+      const merging = model.save(merged, { merged: true });
+      await (can.ownModels ? expect(merging).rejects.toThrow(UnsupportedError) : merging);
       const { logprobs } = await model.score(FORK);
       const { adapter = lora(1) } = await openModel(apart, registry);
       expect(adapter.quantize).toBe(quantize);
       const frozen = await adapt(await load({ quantize }), adapter, false);
-      expect((await frozen.score(FORK)).logprobs).toEqual(logprobs);
+      expectAlike((await frozen.score(FORK)).logprobs, logprobs);
       await expect(learnSomething(frozen)).rejects.toThrow("not loaded for training");
+      if (can.ownModels) return;
       const whole = await load({}, await openModel(merged, registry));
       expect(distance((await whole.score(FORK)).logprobs, logprobs)).toBeLessThan(1e-4);
+    },
+  );
+
+  test.runIf(can.ownModels)(
+    "its saved start, given the same slopes on the cpu backend, takes the same step",
+    async () => {
+      const [model, start, end] = [await adapt(await load(), lora(0)), scratchFolder(), scratchFolder()];
+      await model.save(start);
+      const cpu = (await registry.resolve("backend", "cpu")) as Backend;
+      const base = await cpu.load(tiny, { dtype: "float32", trainable: false, maxContextLength: CONTEXT });
+      onTestFinished(() => base.close());
+      const local = async (folder: string) =>
+        adapt(base, (await openModel(folder, registry)).adapter ?? lora(1));
+      // Slopes of both signs, on sequences of several lengths, in two calls of several requests.
+      const short = { tokens: tokensOf(5), promptMask: [true, false, true, false, true] };
+      const step = async (on: ModelHandle) => {
+        await on.backward(FORK, { logprobs: SLOPES }, { maxSequences: 2 });
+        await on.backward([short], { logprobs: Float32Array.of(-1, 1) });
+        const { gradNorm } = await on.step({ ...BIG_STEP, learningRate: 1e-3, gradClipNorm: 0 });
+        return { gradNorm, logprobs: (await on.score(FORK)).logprobs };
+      };
+      const [theirs, ours] = [await step(model), await step(await local(start))];
+      expect(theirs.gradNorm / ours.gradNorm).toBeCloseTo(1, 5);
+      expect(distance(theirs.logprobs, (await base.score(FORK)).logprobs)).toBeGreaterThan(0.1);
+      expectAlike(theirs.logprobs, ours.logprobs);
+      await model.save(end);
+      expectAlike((await (await local(end)).score(FORK)).logprobs, theirs.logprobs);
     },
   );
 
@@ -172,23 +207,27 @@ describe.runIf(backend.capabilities.adapters)(`adapters on ${TEST_BACKEND}`, () 
     await learnSomething(model);
     await model.save(folder, { optimizer: true });
     await expect(frozen.restore(folder)).rejects.toThrow("not loaded for training");
-    expect(await frozen.score(FORK)).toEqual(before);
+    expectAlike(await frozen.score(FORK), before);
   });
 
-  test("closing one ends its requests alone, and closing the base ends them all", async () => {
-    const base = await load();
-    const [first, second] = [await adapt(base, lora(0)), await adapt(base, lora(1))];
-    const [ended, later] = [first, second].map((model) => reply(model, request([5], { maxNewTokens: 99 })));
-    await reply(base, request([5], { maxNewTokens: 2 }));
-    await Promise.all([expect(ended).rejects.toThrow("closed"), first.close(), first.close()]);
-    await expect(first.score(FORK)).rejects.toThrow("closed");
-    expect(await reply(second, request([6]))).toHaveLength(8);
-    await Promise.all([expect(later).rejects.toThrow("closed"), base.close()]);
-    await expect(reply(second, request([5]))).rejects.toThrow("closed");
-    await second.close();
-  });
+  // This, and the test of updates, need a reply that is still streaming when a later one has ended.
+  test.skipIf(can.remote)(
+    "closing one ends its requests alone, and closing the base ends them all",
+    async () => {
+      const base = await load();
+      const [first, second] = [await adapt(base, lora(0)), await adapt(base, lora(1))];
+      const [ended, later] = [first, second].map((model) => reply(model, request([5], { maxNewTokens: 99 })));
+      await reply(base, request([5], { maxNewTokens: 2 }));
+      await Promise.all([expect(ended).rejects.toThrow("closed"), first.close(), first.close()]);
+      await expect(first.score(FORK)).rejects.toThrow("closed");
+      expect(await reply(second, request([6]))).toHaveLength(8);
+      await Promise.all([expect(later).rejects.toThrow("closed"), base.close()]);
+      await expect(reply(second, request([5]))).rejects.toThrow("closed");
+      await second.close();
+    },
+  );
 
-  test("one that does not fit is an error, and the base goes on", async () => {
+  test.skipIf(can.ownModels)("one that does not fit is an error, and the base goes on", async () => {
     const base = await load();
     const good = lora(0);
     const [layer] = good.layers;
@@ -213,26 +252,29 @@ describe.runIf(backend.capabilities.adapters)(`adapters on ${TEST_BACKEND}`, () 
     expect((await learnSomething(await adapt(base, good))).gradNorm).toBeGreaterThan(0);
   });
 
-  test("updates go ahead while requests run, and each token has the version that drew it", async () => {
-    const base = await load({ dtype: "bfloat16" });
-    const [model, replay] = [await adapt(base, lora(0)), await adapt(base, lora(0))];
-    const asked = request([5, 6], { maxNewTokens: 30 });
-    const running = Promise.all([model, base].map((on) => reply(on, asked)));
-    for (let step = 0; step < 2; step++) {
-      await reply(model, request([7], { maxNewTokens: 2 }));
-      await learnSomething(model);
-    }
-    const [tokens, undisturbed] = await running;
-    expect(undisturbed).toEqual(await reply(base, asked));
-    for (const version of [0, 1, 2]) {
-      const drawn = tokens.filter(({ weightVersion }) => weightVersion === version);
-      const promptMask = [true, true, ...tokens.map((token) => !drawn.includes(token))];
-      const { logprobs } = await replay.score([{ ...asSequence(asked.prompt, tokens), promptMask }]);
-      expect(drawn.length).toBeGreaterThan(0);
-      expect([...logprobs]).toEqual(drawn.map(({ logprob }) => logprob));
-      await learnSomething(replay);
-    }
-  });
+  test.skipIf(can.remote)(
+    "updates go ahead while requests run, and each token has the version that drew it",
+    async () => {
+      const base = await load({ dtype: "bfloat16" });
+      const [model, replay] = [await adapt(base, lora(0)), await adapt(base, lora(0))];
+      const asked = request([5, 6], { maxNewTokens: 30 });
+      const running = Promise.all([model, base].map((on) => reply(on, asked)));
+      for (let step = 0; step < 2; step++) {
+        await reply(model, request([7], { maxNewTokens: 2 }));
+        await learnSomething(model);
+      }
+      const [tokens, undisturbed] = await running;
+      expect(undisturbed).toEqual(await reply(base, asked));
+      for (const version of [0, 1, 2]) {
+        const drawn = tokens.filter(({ weightVersion }) => weightVersion === version);
+        const promptMask = [true, true, ...tokens.map((token) => !drawn.includes(token))];
+        const { logprobs } = await replay.score([{ ...asSequence(asked.prompt, tokens), promptMask }]);
+        expect(drawn.length).toBeGreaterThan(0);
+        expect([...logprobs]).toEqual(drawn.map(({ logprob }) => logprob));
+        await learnSomething(replay);
+      }
+    },
+  );
 });
 
 describe.runIf(backend.capabilities.values)(`value heads on ${TEST_BACKEND}`, () => {
@@ -283,7 +325,8 @@ describe.runIf(backend.capabilities.values)(`value heads on ${TEST_BACKEND}`, ()
 });
 
 test(`a model on ${TEST_BACKEND} that was loaded only to score can still sample`, async () => {
-  expect(await reply(await load({ scoresOnly: true }), request([5]))).toEqual(
+  expectAlike(
+    await reply(await load({ scoresOnly: true }), request([5])),
     await reply(await load(), request([5])),
   );
 });

@@ -64,8 +64,10 @@ export function digests(folder: string): Record<string, string> {
 /** All of a run that must not depend on how it was interrupted: its model, episodes and untimed metrics. */
 export function outcomeOf(run: string) {
   const metrics = readLines(join(run, "metrics.jsonl"));
+  // Each save has a name of its own on a server.
+  const { "tinker.json": _, ...model } = digests(join(run, "model"));
   return {
-    model: digests(join(run, "model")),
+    model,
     episodes: digests(join(run, "episodes")),
     metrics: metrics.map(untimed),
   };

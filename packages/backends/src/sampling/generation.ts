@@ -138,7 +138,7 @@ function layoutOf({ prompt, images }: SampleRequest, { vision }: Bounds): ImageL
 }
 
 /** A bad request must fail alone, before it can share a pass with others. */
-function checkRequest(request: SampleRequest, bounds: Bounds): void {
+export function checkRequest(request: SampleRequest, bounds: Bounds): void {
   const { prompt, maxNewTokens, temperature, topP = 1, topK = 0, topLogprobs = 0 } = request;
   const demand = (holds: boolean, message: string): void => {
     if (!holds) throw new InputError(message);

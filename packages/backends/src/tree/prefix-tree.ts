@@ -175,7 +175,8 @@ function layoutOf(
   return layout;
 }
 
-function checkSequence({ tokens, promptMask }: MaskedSequence, bounds: Bounds, name: string): void {
+/** Throws unless a sequence's tokens and mask suit the model. */
+export function checkSequence({ tokens, promptMask }: MaskedSequence, bounds: Bounds, name: string): void {
   if (promptMask.length !== tokens.length) {
     throw new InputError(`${name} has ${tokens.length} tokens, but a mask of ${promptMask.length}.`);
   }

@@ -1,0 +1,34 @@
+import { type ConnectOptions, InputError } from "../../../core/src/index.js";
+
+const HOSTED_URL = "https://tinker.thinkingmachines.dev/services/tinker-prod";
+
+/** Where a Tinker API is, and the key to it, which is empty if there is none. */
+export interface Address {
+  /** It ends in `/api/v1/`. */
+  readonly api: URL;
+  readonly key: string;
+}
+
+/** The address in the options or the environment, or else the hosted service's. */
+export function addressOf({ baseUrl, apiKey }: ConnectOptions): Address {
+  const given = baseUrl ?? (process.env.TINKER_BASE_URL?.trim() || HOSTED_URL);
+  if (!URL.canParse(given) || !/^https?:\/\//i.test(given)) {
+    throw new InputError("The base URL must start with http:// or https://, as http://localhost:8000 does.");
+  }
+  const api = new URL(given);
+  if (api.username || api.password || api.search) {
+    throw new InputError(
+      "The base URL cannot hold a user, a password or a query. Set TINKER_API_KEY instead.",
+    );
+  }
+  api.pathname = `${api.pathname.replace(/(\/api\/v1)?\/*$/, "")}/api/v1/`;
+
+  const key = (apiKey ?? process.env.TINKER_API_KEY ?? "").trim();
+  if (/[^\x21-\x7e]/.test(key)) throw new InputError("The Tinker API key holds a character that no key has.");
+  if (!key && api.origin === new URL(HOSTED_URL).origin) {
+    throw new InputError(
+      "The hosted Tinker service needs a key. Set TINKER_API_KEY, or name your own server with --base-url.",
+    );
+  }
+  return { api, key };
+}
