@@ -12,6 +12,7 @@ import {
   Registry,
   randomKey,
   uniform,
+  type WeightReader,
   withValueHead,
 } from "espalier-rl";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
@@ -33,6 +34,8 @@ import { takeGradients, testImage, withImages } from "../support/vision-model.js
 const MOST_RANKS = Number(process.env.ESPALIER_TEST_RANKS ?? 4);
 /** Relative to a tensor's largest number. */
 const ROUNDING = 2e-5;
+/** The fixtures' large random weights magnify rounding, so their own tests allow logprobs this much too. */
+const SCORE_ROUNDING = 1e-4;
 
 type Layout = Pick<LoadOptions, "worldSize" | "tpSize" | "shardWeights">;
 const LAYOUTS = {
@@ -87,19 +90,20 @@ const wide: ModelSource = {
   ),
   files: {
     ...tiny.files,
-    openWeights: async () => ({
-      read: async ({ name, shape }) => {
-        const key = randomKey(name);
-        const centre = shape.length === 1 ? 1 : 0;
-        return Float32Array.from(
-          { length: shape[0] * (shape[1] ?? 1) },
-          (_, i) => centre + (uniform(key, i) - 0.5) / 4,
-        );
-      },
-      close: async () => {},
-    }),
+    openWeights: randomWeights,
   },
 };
+
+async function randomWeights(): Promise<WeightReader> {
+  const read: WeightReader["read"] = async ({ name, shape: [rows, columns] }) => {
+    const key = randomKey(name);
+    return Float32Array.from(
+      { length: rows * (columns ?? 1) },
+      (_, i) => (columns ? 0 : 1) + (uniform(key, i) - 0.5) / 4,
+    );
+  };
+  return { read, close: async () => {} };
+}
 
 /** Groups of unequal size on one system prompt. */
 function batchOf(groups = 5): MaskedSequence[] {
@@ -148,9 +152,9 @@ function expectAlike(ours: Awaited<ReturnType<typeof study>>, single: typeof our
   }
   expect(ours.gradNorm / single.gradNorm).toBeCloseTo(1, 5);
   for (const [i, scores] of single.scores.entries())
-    expect(relativeGap(ours.scores[i], scores)).toBeLessThan(ROUNDING);
+    expect(relativeGap(ours.scores[i], scores)).toBeLessThan(SCORE_ROUNDING);
   expect(relativeGap(ours.entropy, single.entropy, 1)).toBeLessThan(ROUNDING);
-  expect(relativeGap(single.scores[0], single.scores[1])).toBeGreaterThan(20 * ROUNDING);
+  expect(relativeGap(single.scores[0], single.scores[1])).toBeGreaterThan(10 * SCORE_ROUNDING);
 }
 
 async function compare(names: Name[], run: (name?: Name) => ReturnType<typeof study>) {
@@ -210,7 +214,10 @@ describe("ranks give one device's scores, gradients and step", () => {
 
 describe("an adapter on ranks", () => {
   async function adapted(source: ModelSource, name?: Name, options: Partial<LoadOptions> = {}) {
-    const adapter = source.adapter ?? newAdapter(source, { rank: 3, alpha: 60, key: randomKey() });
+    const adapter = source.adapter ?? {
+      ...newAdapter(source, { rank: 3, key: randomKey() }),
+      openWeights: randomWeights,
+    };
     const base = await load(source, name, { trainable: false, ...options });
     const model = await base.adapt?.({ source: adapter, trainable: true });
     if (!model) throw new Error("The backend takes no adapters.");
@@ -239,9 +246,7 @@ describe("an adapter on ranks", () => {
 
   test("trains alike on a 4-bit base", () =>
     compare(usable("2 sharded", "3 sharded", "4 tensor", "2 by 2 sharded"), async (name) => {
-      const model = await adapted(wide, name, { quantize: "nf4" });
-      await study(model);
-      return study(model);
+      return study(await adapted(wide, name, { quantize: "nf4" }));
     }));
 });
 

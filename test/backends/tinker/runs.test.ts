@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import {
   evaluate,
@@ -10,7 +10,7 @@ import {
   type TrainConfig,
   train,
 } from "espalier-rl";
-import { afterAll, beforeEach, expect, test, vi } from "vitest";
+import { afterAll, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { writeTokenizerFolder } from "../../../packages/core/src/model/save.js";
 import { chooseBackend } from "../../../packages/core/src/training/choose-backend.js";
 import { copyFolder, open, scratchFolder } from "../../support/model-fixtures.js";
@@ -133,4 +133,17 @@ test("it is never the default, even where no other backend can run", async () =>
     Object.assign(await registry.resolve("backend", name), { status });
   }
   await expect(chooseBackend(registry)).rejects.toThrow("No backend can run here");
+});
+
+test("a profile gives the address and the key", async () => {
+  const { path, task } = remoteRun();
+  const profiles = { work: { backends: { tinker: { url: server.url, key: KEY } } } };
+  mkdirSync(path("espalier"), { mode: 0o700 });
+  const saved = JSON.stringify({ formatVersion: 1, active: "work", profiles });
+  writeFileSync(path("espalier/credentials.json"), saved, { mode: 0o600 });
+  const before = process.env.XDG_CONFIG_HOME;
+  vi.stubEnv("XDG_CONFIG_HOME", path()).stubEnv("TINKER_API_KEY", "");
+  onTestFinished(() => void vi.stubEnv("XDG_CONFIG_HOME", before).stubEnv("TINKER_API_KEY", KEY));
+  const result = await evaluate({ ...task, backend: "tinker", maxContextLen: 256, nSamples: 1 }, quiet);
+  expect(result).toMatchObject({ episodes: 5, failedEpisodes: 0 });
 });

@@ -194,8 +194,14 @@ describe("a profile in use", () => {
       vi.stubEnv("OPENAI_API_KEY", variable);
       const trainer = new Trainer({ modelPath: "hosted", backend: "openai" }, { onWarning: () => {} });
       await trainer.init();
-      const task = { id: "a", messages: [{ role: "user", content: "Hi" } as const], metadata: { answer: "4" } };
-      await trainer.runEpisodes([task], { rewards: ["exact-match"], nSamples: 1 }).finally(() => trainer.close());
+      const task = {
+        id: "a",
+        messages: [{ role: "user", content: "Hi" } as const],
+        metadata: { answer: "4" },
+      };
+      await trainer
+        .runEpisodes([task], { rewards: ["exact-match"], nSamples: 1 })
+        .finally(() => trainer.close());
     }
     const keys = requests.map(({ headers }) => headers.authorization);
     expect(keys).toEqual([`Bearer ${KEY}`, "Bearer from-the-environment"]);

@@ -1,6 +1,11 @@
 import { type ConnectOptions, InputError } from "../../../core/src/index.js";
 
-const HOSTED_URL = "https://tinker.thinkingmachines.dev/services/tinker-prod";
+/** Where the address and the key come from, if the options have none. */
+export const SERVER = {
+  keyVariable: "TINKER_API_KEY",
+  urlVariable: "TINKER_BASE_URL",
+  defaultUrl: "https://tinker.thinkingmachines.dev/services/tinker-prod",
+};
 
 /** Where a Tinker API is, and the key to it, which is empty if there is none. */
 export interface Address {
@@ -11,7 +16,7 @@ export interface Address {
 
 /** The address in the options or the environment, or else the hosted service's. */
 export function addressOf({ baseUrl, apiKey }: ConnectOptions): Address {
-  const given = baseUrl ?? (process.env.TINKER_BASE_URL?.trim() || HOSTED_URL);
+  const given = baseUrl ?? (process.env[SERVER.urlVariable]?.trim() || SERVER.defaultUrl);
   if (!URL.canParse(given) || !/^https?:\/\//i.test(given)) {
     throw new InputError("The base URL must start with http:// or https://, as http://localhost:8000 does.");
   }
@@ -23,11 +28,12 @@ export function addressOf({ baseUrl, apiKey }: ConnectOptions): Address {
   }
   api.pathname = `${api.pathname.replace(/(\/api\/v1)?\/*$/, "")}/api/v1/`;
 
-  const key = (apiKey ?? process.env.TINKER_API_KEY ?? "").trim();
+  const key = (apiKey ?? process.env[SERVER.keyVariable] ?? "").trim();
   if (/[^\x21-\x7e]/.test(key)) throw new InputError("The Tinker API key holds a character that no key has.");
-  if (!key && api.origin === new URL(HOSTED_URL).origin) {
+  if (!key && api.origin === new URL(SERVER.defaultUrl).origin) {
     throw new InputError(
-      "The hosted Tinker service needs a key. Set TINKER_API_KEY, or name your own server with --base-url.",
+      "The hosted Tinker service needs a key. Run espalier login --backend tinker, set TINKER_API_KEY, " +
+        "or name your own server with --base-url.",
     );
   }
   return { api, key };

@@ -10,6 +10,7 @@ import {
   type ModelSource,
   PluginOptions,
 } from "../../../core/src/index.js";
+import { SERVER } from "./address.js";
 
 const options = z.object({
   models: z
@@ -52,6 +53,7 @@ export class TinkerBackend implements Backend {
     quantization: false,
     images: false,
   };
+  readonly server = SERVER;
 
   constructor(@inject(PluginOptions) private readonly settings: TinkerSettings) {}
 
