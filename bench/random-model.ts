@@ -135,7 +135,7 @@ function tokenizer({ vocabulary }: Shape) {
 }
 
 /** Makes only the rows that are asked for, so that a model far larger than memory can be loaded. */
-function randomWeights(): Required<WeightReader> {
+function randomWeights(): Required<Omit<WeightReader, "stored">> {
   let last: { name: string; period: Float32Array } | undefined;
   const readRows = async ({ name, shape }: WeightSpec, firstRow: number, rows: number) => {
     if (shape.length === 1) return new Float32Array(rows).fill(1);
