@@ -23,6 +23,13 @@ if(ESPALIER_WERROR)
   list(APPEND HOST_FLAGS -Werror)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${HOST_FLAGS}>")
+# Such as address,undefined. They apply to every target that is not marked UNSANITIZED.
+if(ESPALIER_SANITIZERS)
+  set(sanitized "$<NOT:$<BOOL:$<TARGET_PROPERTY:UNSANITIZED>>>")
+  # Instrumented code draws false warnings, and the other builds report the true ones.
+  add_compile_options("$<${sanitized}:-O1;-fsanitize=${ESPALIER_SANITIZERS};-fno-sanitize-recover=all;-Wno-error>")
+  add_link_options(-fsanitize=${ESPALIER_SANITIZERS})
+endif()
 include_directories(native)
 find_package(Threads REQUIRED)
 

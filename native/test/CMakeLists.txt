@@ -18,14 +18,18 @@ link_engine(native_tests reference ${GTEST_MAIN})
 
 if(ESPALIER_CUDA)
   file(GLOB CUDA_TEST_SOURCES CONFIGURE_DEPENDS cuda/*.cpp)
-  add_executable(cuda_tests ${CUDA_TEST_SOURCES} cases.cpp side.cpp adapter_kernels_test.cpp adapter_test.cpp
-                 expert_kernels_test.cpp experts_test.cpp memory_test.cpp model_test.cpp per_head_test.cpp
-                 ranks_test.cpp vision_test.cpp)
-  # Two files in all, since a name may be used both in this folder and in cuda/.
-  set_target_properties(cuda_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  add_library(cuda_cases OBJECT ${CUDA_TEST_SOURCES} cases.cpp side.cpp adapter_kernels_test.cpp adapter_test.cpp
+              expert_kernels_test.cpp experts_test.cpp memory_test.cpp model_test.cpp per_head_test.cpp
+              ranks_test.cpp vision_test.cpp)
+  # Two files in all, since a name may be used both in this folder and in cuda/. The sanitizers are for the code
+  # under test, and would double the time that these take to compile.
+  set_target_properties(cuda_cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP UNSANITIZED ON)
   set_source_files_properties(${CUDA_TEST_SOURCES} PROPERTIES UNITY_GROUP cuda)
   set_source_files_properties(${TEST_SOURCES} PROPERTIES UNITY_GROUP shared)
-  target_compile_options(cuda_tests PRIVATE -O1)
-  target_include_directories(cuda_tests SYSTEM PRIVATE $<TARGET_PROPERTY:cuda_device,INCLUDE_DIRECTORIES>)
-  link_cuda(cuda_tests reference ${GTEST_MAIN})
+  target_compile_options(cuda_cases PRIVATE -O1)
+  target_include_directories(cuda_cases SYSTEM PRIVATE $<TARGET_PROPERTY:cuda_device,INCLUDE_DIRECTORIES>)
+  target_link_libraries(cuda_cases PRIVATE cuda_device ${GTEST_MAIN})
+  add_executable(cuda_tests)
+  # The cases come last, so that the linker keeps the sanitized copy of each inline function.
+  link_cuda(cuda_tests reference cuda_cases ${GTEST_MAIN})
 endif()

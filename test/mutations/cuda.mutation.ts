@@ -3,7 +3,7 @@ import { mkdir, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
-import { buildEmulatorPrograms } from "../support/emulator-programs.js";
+import { buildCudaTests } from "../support/emulator-programs.js";
 
 const FOLDER = "build-mutations";
 const COPY = `${FOLDER}/source`;
@@ -105,7 +105,7 @@ async function restoreCopy(): Promise<void> {
 }
 
 async function buildAndRun(tests: string) {
-  const { cudaTests } = await buildEmulatorPrograms(COPY, FOLDER);
+  const cudaTests = await buildCudaTests(COPY, FOLDER);
   return execa(cudaTests, [`--gtest_filter=${tests}`, "--gtest_fail_fast"], { reject: false, all: true });
 }
 

@@ -1,31 +1,30 @@
 import { execa } from "execa";
 import { beforeAll, describe, expect, test } from "vitest";
-import { buildEmulatorPrograms } from "../support/emulator-programs.js";
+import { buildTargets } from "../support/cuda-builds.js";
 
 const BUILD_TIMEOUT_MS = 900_000;
+const FOLDER = "build-sanitized";
 const WHOLE_MODELS = "EachDevice/*";
 /** These repeat the same passes, which takes minutes when sanitized. The plain build runs them. */
 const REPETITIVE = "*.CheckpointingLeaves*:*.ScoresDoNotDependOnHow*:*.TrainingIsRepeatable*";
 
 describe.runIf(process.platform === "linux")("under the emulator, AddressSanitizer and UBSan", () => {
-  let programs: Awaited<ReturnType<typeof buildEmulatorPrograms>>;
-
   beforeAll(async () => {
-    programs = await buildEmulatorPrograms(
-      ".",
-      "build-sanitized",
-      "-DCMAKE_BUILD_TYPE=Sanitized",
-      "-DCMAKE_CXX_FLAGS=-O1 -fsanitize=address,undefined -fno-sanitize-recover=all",
-    );
+    const variables = {
+      ESPALIER_CUDA: "emulated",
+      ESPALIER_TESTS: "ON",
+      ESPALIER_SANITIZERS: "address,undefined",
+    };
+    await buildTargets(FOLDER, variables, ["cuda_tests", "emulator_tests"]);
   }, BUILD_TIMEOUT_MS);
 
   async function runCudaTests(filter: string, order: string): Promise<string> {
     const env = { ESPALIER_EMULATOR_ORDER: order };
-    return (await execa(programs.cudaTests, [`--gtest_filter=${filter}`], { env })).stdout;
+    return (await execa(`${FOLDER}/native/test/cuda_tests`, [`--gtest_filter=${filter}`], { env })).stdout;
   }
 
   test("the emulator catches what it claims to", async () => {
-    const { stdout } = await execa(programs.emulatorTests);
+    const { stdout } = await execa(`${FOLDER}/native/test/emulator/emulator_tests`);
     expect(stdout).toContain("OK ] Emulator.TheSanitizersStopAKernelAtItsBadAccess");
   });
 

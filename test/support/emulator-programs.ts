@@ -1,14 +1,11 @@
 import { availableParallelism } from "node:os";
 import { execa } from "execa";
 
-/** Builds the CUDA device's tests and the emulator's own for the emulator, and returns the two programs. */
-export async function buildEmulatorPrograms(source: string, folder: string, ...settings: string[]) {
+/** Builds the CUDA device's tests for the emulator, and returns that program. */
+export async function buildCudaTests(source: string, folder: string): Promise<string> {
   const emulated = ["-DESPALIER_TESTS=ON", "-DESPALIER_CUDA=emulated"];
-  await execa("cmake", ["-S", source, "-B", folder, ...emulated, ...settings]);
+  await execa("cmake", ["-S", source, "-B", folder, ...emulated]);
   const parallel = ["--parallel", String(availableParallelism())];
-  await execa("cmake", ["--build", folder, ...parallel, "--target", "cuda_tests", "emulator_tests"]);
-  return {
-    cudaTests: `${folder}/native/test/cuda_tests`,
-    emulatorTests: `${folder}/native/test/emulator/emulator_tests`,
-  };
+  await execa("cmake", ["--build", folder, ...parallel, "--target", "cuda_tests"]);
+  return `${folder}/native/test/cuda_tests`;
 }

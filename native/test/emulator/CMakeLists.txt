@@ -14,8 +14,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CMAKE_CROSSCOMPILING)
 endif()
 
 # The emulator checks every address that it is given, so only the kernels pay for the sanitizers' checks.
-if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=[a-z,]*address")
-  target_compile_options(emulator PRIVATE -O2 -fno-sanitize=all)
+if(ESPALIER_SANITIZERS MATCHES "address")
+  set_target_properties(emulator PROPERTIES UNSANITIZED ON)
   target_compile_definitions(emulator PRIVATE EMULATOR_ASAN)
 endif()
 
