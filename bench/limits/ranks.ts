@@ -9,7 +9,7 @@ import { AGENTIC, OPTIMIZER, warmUpSizes } from "../workloads.js";
 import type { Check } from "./check.js";
 import { withTrainer } from "./training.js";
 
-const ROUNDS = 5;
+const ROUNDS = 9;
 const STEP = { learningRate: 0, beta1: 0.9, beta2: 0.999, epsilon: 1e-8, weightDecay: 0, gradClipNorm: 0 };
 
 /** Two ranks of one thread, against one: the time of the agentic step, and what each holds of Adam's moments. */

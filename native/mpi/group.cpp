@@ -11,7 +11,7 @@ namespace espalier::mpi {
 namespace {
 
 /// A sum takes this much from each rank at a time, which is then still in the cache when it is added.
-constexpr int64_t kWordsPerRound = 1 << 17;
+constexpr int64_t kWordsPerRound = 1 << 16;
 
 int countOf(int64_t words) {
   require(words <= INT32_MAX, "MPI cannot send ", words, " numbers at once. Use more ranks.");
@@ -60,25 +60,27 @@ void Group::allToAll(DevicePointer<float> sent, DevicePointer<float> received, i
 }
 
 void Group::reduceScatter(DevicePointer<float> parts, int64_t words) {
-  received_.resize(size_ * kWordsPerRound);
+  // Every part is offered at once, so that each rank can take its own at its own pace.
+  std::vector<MPI_Request> sends;
   for (int64_t first = 0; first < words; first += kWordsPerRound) {
-    const int count = countOf(std::min(kWordsPerRound, words - first));
-    MPI_Datatype stretch, spaced;
-    MPI_Type_contiguous(count, MPI_FLOAT, &stretch);
-    MPI_Type_create_resized(stretch, 0, words * int64_t{sizeof(float)}, &spaced);
-    MPI_Type_commit(&spaced);
-    MPI_Request request;
-    MPI_Ialltoall(parts.raw + first, 1, spaced, received_.data(), count, MPI_FLOAT, communicator_, &request);
-    finish(request);
-    MPI_Type_free(&spaced);
-    MPI_Type_free(&stretch);
-
-    float* sum = parts.raw + rank_ * words + first;
-    for (int64_t rank = 1; rank < size_; rank++) {
-      const float* before = rank == 1 ? received_.data() : sum;
-      std::transform(before, before + count, received_.data() + rank * count, sum, std::plus{});
+    for (int peer = 0; peer < size_; peer++) {
+      if (peer == rank_) continue;
+      MPI_Isend(parts.raw + peer * words + first, countOf(std::min(kWordsPerRound, words - first)), MPI_FLOAT,
+                peer, 0, communicator_, &sends.emplace_back());
     }
   }
+  received_.resize(kWordsPerRound);
+  for (int64_t first = 0; first < words; first += kWordsPerRound) {
+    const int count = countOf(std::min(kWordsPerRound, words - first));
+    float* sum = parts.raw + rank_ * words + first;
+    for (int turn = 1; turn < size_; turn++) {
+      MPI_Request request;
+      MPI_Irecv(received_.data(), count, MPI_FLOAT, (rank_ + turn) % size_, 0, communicator_, &request);
+      finish(request);
+      std::transform(sum, sum + count, received_.data(), sum, std::plus{});
+    }
+  }
+  for (MPI_Request request : sends) finish(request);
 }
 
 std::shared_ptr<HostCollectives> Group::split(int64_t colour) {

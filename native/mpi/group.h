@@ -20,7 +20,7 @@ class Group final : public HostCollectives {
   int64_t size() const override { return size_; }
   void allGather(DevicePointer<float> own, DevicePointer<float> parts, int64_t words) override;
   void allToAll(DevicePointer<float> sent, DevicePointer<float> received, int64_t words) override;
-  /// It adds in the order of the ranks, so a run does not depend on which machines they are on.
+  /// It adds in an order that the ranks' numbers fix, so a run does not depend on which machines they are on.
   void reduceScatter(DevicePointer<float> parts, int64_t words) override;
   std::shared_ptr<HostCollectives> split(int64_t colour) override;
 

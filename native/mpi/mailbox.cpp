@@ -14,9 +14,9 @@ constexpr auto kBeat = 500ms;
 constexpr auto kLastSendTime = 2s;
 /// MPI has no way to sleep until a message comes. Naps of this share of the time since the last one add as
 /// much to the wait for a pass, and cost an idle rank next to nothing.
-constexpr int kNapsPerQuietTime = 32;
-constexpr std::chrono::nanoseconds kShortestNap = 20us;
-constexpr std::chrono::nanoseconds kLongestNap = 2ms;
+constexpr int kNapsPerQuietTime = 16;
+constexpr std::chrono::nanoseconds kShortestNap = 50us;
+constexpr std::chrono::nanoseconds kLongestNap = 5ms;
 
 bool isDone(MPI_Request& request) {
   int done = 0;
@@ -30,12 +30,11 @@ Mailbox::Mailbox(double silenceSeconds, Deliver deliver)
     : mostSilentBeats_(2 + static_cast<int>(std::min(1e9, std::ceil(1s * silenceSeconds / kBeat)))),
       deliver_(std::move(deliver)) {
   MPI_Comm_dup(MPI_COMM_WORLD, &communicator_);
-  int rank = 0;
   int size = 0;
-  MPI_Comm_rank(communicator_, &rank);
+  MPI_Comm_rank(communicator_, &rank_);
   MPI_Comm_size(communicator_, &size);
   for (int other = 0; other < size; other++) {
-    if ((other == 0) != (rank == 0)) peers_.push_back(other);
+    if ((other == 0) != (rank_ == 0)) peers_.push_back(other);
   }
   silentBeats_.resize(size);
   thread_ = std::thread([this] { run(); });
@@ -76,10 +75,11 @@ void Mailbox::run() {
     }
     const bool isSending = progressSends(std::move(fresh));
     if (progressReceives() || isSending) lastWork = now;
-    if (lastWork == now) std::this_thread::yield();
     lock.lock();
-    if (lastWork == now) continue;
-    const std::chrono::nanoseconds nap = (now - lastWork) / kNapsPerQuietTime;
+    // A rank that is at work on a call could not begin the next one, and each look takes its core.
+    const bool isAtWork = rank_ > 0 && unanswered_ > 0 && lastWork != now;
+    const std::chrono::nanoseconds nap = isAtWork ? kLongestNap : (now - lastWork) / kNapsPerQuietTime;
+    // It never yields instead. The engine's thread would then keep the core for a whole time slice.
     wake_.wait_for(lock, std::clamp(nap, kShortestNap, kLongestNap),
                    [&] { return isStopping_ || !unsent_.empty(); });
   }
@@ -89,6 +89,7 @@ void Mailbox::run() {
 
 bool Mailbox::progressSends(std::list<Transfer> fresh) {
   for (auto& [rank, bytes, request] : fresh) {
+    unanswered_ -= !bytes.empty();
     MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, rank, 0, communicator_, &request);
   }
   sending_.splice(sending_.end(), fresh);
@@ -104,7 +105,11 @@ bool Mailbox::progressReceives() {
     int isFound = 0;
     MPI_Message message;
     MPI_Status status;
-    MPI_Improbe(MPI_ANY_SOURCE, 0, communicator_, &isFound, &message, &status);
+    // Open MPI looks before it takes in what has arrived, so one look would leave that for after the next
+    // nap.
+    for (int look = 0; look < 2 && !isFound; look++) {
+      MPI_Improbe(MPI_ANY_SOURCE, 0, communicator_, &isFound, &message, &status);
+    }
     if (!isFound) break;
     int count = 0;
     MPI_Get_count(&status, MPI_BYTE, &count);
@@ -117,6 +122,7 @@ bool Mailbox::progressReceives() {
     Transfer& transfer = receiving_.front();
     if (transfer.bytes.empty()) continue;
     hasWork = true;
+    unanswered_++;
     deliver_(transfer.rank, std::move(transfer.bytes));
   }
   return hasWork || !receiving_.empty();

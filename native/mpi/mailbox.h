@@ -13,8 +13,9 @@
 
 namespace espalier::mpi {
 
-/// Messages between the first rank and each of the others, in order, on a thread of their own. That thread
-/// also tells each side that the other is alive, however busy the rest of its process is.
+/// Messages between the first rank and each of the others, in order, on a thread of their own. The others
+/// answer each with one. That thread also tells each side that the other is alive, however busy the rest of
+/// its process is.
 class Mailbox {
  public:
   using Bytes = std::vector<std::byte>;
@@ -45,6 +46,9 @@ class Mailbox {
   std::list<Transfer> beat();
 
   MPI_Comm communicator_;
+  int rank_ = 0;
+  /// The messages received, less those sent.
+  int64_t unanswered_ = 0;
   int mostSilentBeats_;
   Deliver deliver_;
   std::vector<int> peers_;

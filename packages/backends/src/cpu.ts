@@ -62,11 +62,17 @@ export function cpuNeeds(graph: ModelGraph, threads: number): DeviceNeeds {
   };
 }
 
+function needsOnRanks({ graphs, ranks }: Layout, threads: number): DeviceNeeds {
+  const needs = cpuNeeds(graphs[0], threads);
+  // Replicas exchange the whole gradient in each pass, so larger passes pay there.
+  return ranks.worldSize > ranks.tpSize ? { ...needs, preferredBatchTokens: 2048 } : needs;
+}
+
 /** The native engine on this machine's CPU. */
 @backend("cpu")
 export class CpuBackend implements Backend {
   readonly capabilities: BackendCapabilities = ENGINE_CAPABILITIES;
-  private readonly ranks = new OnRanks("cpu", ({ graphs }, threads) => cpuNeeds(graphs[0], threads));
+  private readonly ranks = new OnRanks("cpu", needsOnRanks);
 
   status(): BackendStatus {
     try {
@@ -84,7 +90,7 @@ export class CpuBackend implements Backend {
   estimate(source: ModelSource, options: LoadOptions): MemoryEstimate {
     const addon = loadAddon();
     const threads = options.threads ?? Math.ceil(addon.describeCpu().cores / (options.worldSize ?? 1));
-    const needs = ({ graphs }: Layout) => cpuNeeds(graphs[0], threads);
+    const needs = (layout: Layout) => needsOnRanks(layout, threads);
     return estimateMemory(source, options, addon, needs, HOST_MEMORY.availableBytes());
   }
 

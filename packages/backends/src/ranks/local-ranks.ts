@@ -22,7 +22,8 @@ const SETTINGS = {
   OMPI_MCA_oob_tcp_if_include: "127.0.0.0/8",
   OMPI_MCA_pml: "ob1",
   OMPI_MCA_btl: "^tcp,openib,ofi,uct,usnic",
-  OMPI_MCA_mpi_yield_when_idle: "1",
+  // Our own waits give way. If MPI's polling did too, a busy core would hold each message up.
+  OMPI_MCA_mpi_yield_when_idle: "0",
 };
 
 /**

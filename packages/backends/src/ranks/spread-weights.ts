@@ -8,7 +8,7 @@ import { stampOf } from "./own-files.js";
 import type { RemoteModel } from "./remote-model.js";
 
 /** This many chunks are on their way at once, so that a save does not wait for each in turn. */
-const CHUNKS_IN_FLIGHT = 8;
+const CHUNKS_IN_FLIGHT = 3;
 
 /** Weights that ranks share out. They are read and written whole, so a checkpoint suits any number of ranks. */
 export class SpreadWeights implements WeightSet {
