@@ -1,5 +1,5 @@
-import { getHeapSpaceStatistics, setFlagsFromString } from "node:v8";
-import { runInNewContext } from "node:vm";
+import { getHeapSpaceStatistics } from "node:v8";
+import { collectGarbage } from "../collect-garbage.js";
 
 const LEAST_GARBAGE_BYTES = 16 * 2 ** 20;
 /** A collection takes time in proportion to what is alive, so a large heap is collected less often. */
@@ -14,7 +14,7 @@ export class GarbageCollector {
 
   constructor(
     private readonly heapBytes: () => number = oldSpaceBytes,
-    private readonly collect: () => void = collectEverything,
+    private readonly collect: () => void = collectGarbage,
   ) {
     this.liveBytes = heapBytes();
   }
@@ -31,16 +31,4 @@ export class GarbageCollector {
 
 function oldSpaceBytes(): number {
   return getHeapSpaceStatistics().find((space) => space.space_name === "old_space")?.space_used_size ?? 0;
-}
-
-let gc: (() => void) | undefined = globalThis.gc;
-
-function collectEverything(): void {
-  if (!gc) {
-    // The flag only affects contexts made while it is set, so the user's code gets no new global.
-    setFlagsFromString("--expose-gc");
-    gc = runInNewContext("globalThis.gc");
-    setFlagsFromString("--no-expose-gc");
-  }
-  gc?.();
 }

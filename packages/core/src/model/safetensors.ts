@@ -1,5 +1,6 @@
 import { type FileHandle, open } from "node:fs/promises";
 import { z } from "zod";
+import { collectGarbage } from "../collect-garbage.js";
 import type { Dtype } from "../contracts/backend.js";
 import type { TensorValues } from "../contracts/model.js";
 import { InputError, messageOf } from "../errors.js";
@@ -23,6 +24,8 @@ export interface TensorToWrite {
 
 const MAX_HEADER_BYTES = 100_000_000;
 /** The header's length comes first, as a 64-bit integer. */
+/** Left alone, V8 frees written chunks by full collections, which would take most of a large save's time. */
+const MOST_GARBAGE_BYTES = 4 * 2 ** 20;
 const LENGTH_BYTES = 8;
 /** Keeps each read or write far below Node's 2 GiB limit, and each conversion to a few milliseconds. */
 const CHUNK_ELEMENTS = 1 << 21;
@@ -153,7 +156,16 @@ export async function writeSafetensors(
   const header = encodeHeader(tensors, metadata);
   async function* chunks(): AsyncIterable<Uint8Array> {
     yield header;
-    for (const tensor of tensors) yield* encodeTensor(tensor);
+    let garbageBytes = 0;
+    for (const tensor of tensors) {
+      for await (const bytes of encodeTensor(tensor)) {
+        yield bytes;
+        garbageBytes += bytes.length;
+        if (garbageBytes < MOST_GARBAGE_BYTES) continue;
+        collectGarbage("young");
+        garbageBytes = 0;
+      }
+    }
   }
   await writeAtomically(path, chunks());
 }
