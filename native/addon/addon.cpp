@@ -28,6 +28,7 @@ class Call final : public Napi::AsyncWorker {
   void Execute() override {
     Model& model = *shared_->model;
     exchangesBefore_ = model.ranks().exchanges();
+    enterThread();
     try {
       if constexpr (std::is_void_v<Result>) {
         work_(model);

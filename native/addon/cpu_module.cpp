@@ -22,6 +22,8 @@ std::shared_ptr<Device> makeDevice(int threads) {
   return cpu::makeDevice(cpu::chosenPath(), threads);
 }
 
+void enterThread() {}
+
 void exportHardware(Napi::Env env, Napi::Object exports) {
   exports["describeCpu"] = Napi::Function::New<describeCpu>(env);
 }

@@ -39,7 +39,8 @@ find_library(CUDA_RUNTIME cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTO
 target_link_libraries(cuda_device PUBLIC ${CUBLAS_LT} ${CUDA_RUNTIME} ${CMAKE_DL_LIBS} rt)
 
 # NCCL is optional, and is loaded on first use. NCCL_ROOT may name its folder.
-find_path(NCCL_INCLUDE nccl.h HINTS ${NCCL_ROOT} ${places} ${CUBLAS_ROOT}/../nccl PATH_SUFFIXES include)
+cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH programs)
+find_path(NCCL_INCLUDE nccl.h HINTS ${NCCL_ROOT} ${places} ${programs}/.. ${CUBLAS_ROOT}/../nccl PATH_SUFFIXES include)
 find_library(NCCL_LIBRARY libnccl.so.2 HINTS ${NCCL_INCLUDE}/.. PATH_SUFFIXES lib64 lib)
 if(NCCL_INCLUDE AND NCCL_LIBRARY)
   target_include_directories(cuda_device SYSTEM PRIVATE ${NCCL_INCLUDE})

@@ -1,5 +1,7 @@
 #include "cuda/gpu.h"
 
+#include <atomic>
+
 #include "cuda/status.h"
 
 namespace espalier::cuda {
@@ -7,6 +9,7 @@ namespace espalier::cuda {
 namespace {
 
 constexpr int kOldestCapability = 80;
+std::atomic<int> chosenIndex = 0;
 
 std::string versionText(int version) {
   return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
@@ -16,6 +19,26 @@ std::string versionText(int version) {
 __global__ void anyKernel() {}
 
 }  // namespace
+
+int countGpus() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  ignore(status);
+  return status == cudaSuccess ? count : 0;
+}
+
+void chooseGpu(int index) {
+  chosenIndex = index;
+  useChosenGpu();
+}
+
+int chosenGpu() {
+  return chosenIndex;
+}
+
+void useChosenGpu() {
+  if (chosenIndex != 0) check(cudaSetDevice(chosenIndex), "cudaSetDevice");
+}
 
 Gpu findGpu() {
   int driver = 0;
@@ -35,7 +58,7 @@ Gpu findGpu() {
   check(status, "cudaGetDeviceCount");
 
   cudaDeviceProp card{};
-  check(cudaGetDeviceProperties(&card, 0), "cudaGetDeviceProperties");
+  check(cudaGetDeviceProperties(&card, chosenIndex), "cudaGetDeviceProperties");
   const int capability = 10 * card.major + card.minor;
   if (capability < kOldestCapability) {
     throw std::runtime_error(std::string("The ") + card.name + " is too old: it has compute capability " +
@@ -54,6 +77,8 @@ Gpu findGpu() {
                              ". Build it again with CUDAARCHS=" + std::to_string(capability) + ".");
   }
   check(loaded, "Loading the kernels");
+  char busId[32];
+  check(cudaDeviceGetPCIBusId(busId, sizeof(busId), chosenIndex), "cudaDeviceGetPCIBusId");
   return {
       .name = card.name,
       .capability = capability,
@@ -62,6 +87,7 @@ Gpu findGpu() {
       .totalBytes = static_cast<int64_t>(card.totalGlobalMem),
       .driverVersion = driver,
       .runtimeVersion = CUDART_VERSION,
+      .busId = busId,
   };
 }
 

@@ -1,5 +1,5 @@
-// The GPU that this process uses, which is the first that CUDA_VISIBLE_DEVICES leaves. Nothing here needs
-// CUDA's headers.
+// The GPU that this process uses: the first that CUDA_VISIBLE_DEVICES leaves, unless another is chosen.
+// Nothing here needs CUDA's headers.
 #pragma once
 
 #include <memory>
@@ -19,7 +19,17 @@ struct Gpu {
   /// 13000 for CUDA 13.0.
   int driverVersion;
   int runtimeVersion;
+  /// It tells the cards of one machine apart.
+  std::string busId{};
 };
+
+/// How many GPUs the process sees. It is 0 if there is no driver.
+int countGpus();
+/// Call it before any model is made. The environment cannot do this, since MPI may have started CUDA already.
+void chooseGpu(int index);
+int chosenGpu();
+/// CUDA keeps a current GPU for each thread, so each calls this before it uses a device.
+void useChosenGpu();
 
 /// Throws the reason if there is no GPU that the device can use.
 Gpu findGpu();

@@ -6,6 +6,11 @@
 #include <dlfcn.h>
 #include <nccl.h>
 
+#include <cstdio>
+#include <cstdlib>
+#include <future>
+#include <thread>
+
 namespace espalier::cuda {
 
 namespace {
@@ -18,11 +23,11 @@ namespace {
 /// NCCL is loaded on first use, so that a machine that lacks it can still train on one GPU.
 void* library() {
   static void* const handle = [] {
-    void* found = dlopen(ESPALIER_NCCL_LIBRARY, RTLD_NOW);
-    if (!found) found = dlopen("libnccl.so.2", RTLD_NOW);
-    if (found) return found;
-    throw std::runtime_error(
-        "libnccl.so.2 was not found. Install NCCL, or add its folder to LD_LIBRARY_PATH.");
+    if (void* found = dlopen(ESPALIER_NCCL_LIBRARY, RTLD_NOW)) return found;
+    const std::string reason = dlerror();
+    if (void* found = dlopen("libnccl.so.2", RTLD_NOW)) return found;
+    throw std::runtime_error("NCCL does not load (" + reason +
+                             "). Install it, or add its folder to LD_LIBRARY_PATH.");
   }();
   return handle;
 }
@@ -40,6 +45,7 @@ struct Api {
   ESPALIER_NCCL_FUNCTION(ncclGetUniqueId);
   ESPALIER_NCCL_FUNCTION(ncclCommInitRank);
   ESPALIER_NCCL_FUNCTION(ncclCommDestroy);
+  ESPALIER_NCCL_FUNCTION(ncclCommGetAsyncError);
   ESPALIER_NCCL_FUNCTION(ncclAllGather);
   ESPALIER_NCCL_FUNCTION(ncclReduceScatter);
   ESPALIER_NCCL_FUNCTION(ncclGroupStart);
@@ -70,10 +76,13 @@ class NcclGroup final : public Collectives {
     checkNccl(
         api().ncclCommInitRank(&communicator_, static_cast<int>(size_), ids[0], static_cast<int>(rank_)),
         "ncclCommInitRank");
+    watchdog_ = std::thread([this, closed = closing_.get_future()] { watch(closed); });
   }
   NcclGroup(const NcclGroup&) = delete;
   ~NcclGroup() override {
     ignore(cudaStreamSynchronize(stream_));
+    closing_.set_value();
+    watchdog_.join();
     api().ncclCommDestroy(communicator_);
   }
 
@@ -103,10 +112,25 @@ class NcclGroup final : public Collectives {
   }
 
  private:
+  /// NCCL reports a broken link only to those who ask, and the stream would wait for ever. No call can be
+  /// made to fail from here, so this rank ends, and the job with it.
+  void watch(const std::future<void>& closed) const {
+    while (closed.wait_for(std::chrono::seconds(1)) == std::future_status::timeout) {
+      ncclResult_t error = ncclSuccess;
+      api().ncclCommGetAsyncError(communicator_, &error);
+      if (error == ncclSuccess || error == ncclInProgress) continue;
+      std::fprintf(stderr, "error: NCCL failed: %s. NCCL_DEBUG=WARN says more.\n",
+                   api().ncclGetErrorString(error));
+      std::_Exit(1);
+    }
+  }
+
   int64_t rank_;
   int64_t size_;
   cudaStream_t stream_;
   ncclComm_t communicator_ = nullptr;
+  std::promise<void> closing_;
+  std::thread watchdog_;
 };
 
 }  // namespace

@@ -19,7 +19,7 @@ Pool::Pool() {
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = cudaMemLocationTypeDevice;
-  properties.location.id = 0;
+  properties.location.id = chosenGpu();
   check(cudaMemPoolCreate(&pool_, &properties), "cudaMemPoolCreate");
   uint64_t keepAll = UINT64_MAX;
   const cudaError_t status = cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keepAll);

@@ -45,7 +45,7 @@ TEST(Engine, SaysWhatAWeightNeedsBeforeItFailsToAllocateIt) {
   const auto device = anyDevice();
   Ranks alone(*device, {});
   Parameter huge(*device, alone, {"huge", {1 << 26, 1 << 26}}, Dtype::float32, true, WeightUse::layer);
-  EXPECT_GE(huge.computeBytes(Dtype::float32), int64_t{4} << 52);
+  EXPECT_GE(huge.computeBytes(Dtype::float32, false), int64_t{4} << 52);
   EXPECT_EQ(huge.trainingBytes(false), int64_t{16} << 52);
   EXPECT_EQ(huge.trainingBytes(true), (int64_t{10} << 52) + (int64_t{8} << 44));
   EXPECT_REFUSED(huge.packed(), "Out of memory");

@@ -16,13 +16,14 @@ class LoneWeight {
   static constexpr int64_t kSize = kRows * kCols;
 
   LoneWeight(std::shared_ptr<Device> device, Dtype dtype, bool adam8bit)
-      : device_(std::move(device)), weight(*device_, {"lone", {kRows, kCols}}, dtype, true) {
+      : device_(std::move(device)),
+        weight(*device_, alone_, {"lone", {kRows, kCols}}, dtype, true, WeightUse::layer) {
     weight.setAdam8bit(adam8bit);
   }
 
   void step(int64_t step, const std::vector<float>& gradient) {
     weight.write(WeightPart::gradient, gradient);
-    stepAdamW(*device_, {&weight, 1}, {.step = step, .learningRate = 1e-3, .epsilon = 1e-12});
+    stepAdamW(*device_, alone_, {&weight, 1}, {.step = step, .learningRate = 1e-3, .epsilon = 1e-12});
   }
 
   void copyFrom(LoneWeight& other) {
@@ -33,6 +34,7 @@ class LoneWeight {
 
  private:
   std::shared_ptr<Device> device_;
+  Ranks alone_{*device_, {}};
 
  public:
   Parameter weight;

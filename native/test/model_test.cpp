@@ -97,7 +97,8 @@ TEST_P(Models, AdamWMatchesTheReference) {
 
 TEST_P(Models, AFrozenWeightReadsBackRoundedToItsDtype) {
   const auto owner = device(2);
-  Parameter weight(*owner, {"frozen", {67, 35}}, dtype(), false);
+  Ranks alone(*owner, {});
+  Parameter weight(*owner, alone, {"frozen", {67, 35}}, dtype(), false, WeightUse::layer);
   std::vector<float> values(67 * 35);
   for (size_t i = 0; i < values.size(); i++) values[i] = 1 + i * 0x1p-9f;  // Many are ties in BF16.
   weight.write(WeightPart::value, values);

@@ -17,7 +17,7 @@ TEST_P(RankKernels, RowsAreSummedInOrderWhateverTheirWidth) {
     EXPECT_TRUE(matchesReference(device(2), 0, [&](Side& s) {
       const Matrix out = s.poisoned(1, width);
       s.launch(kernel::SumRows{s.random(height, width, dtype()), out});
-      return std::vector{s.read(out)};
+      return std::vector<Floats>{s.read(out)};
     }));
   }
 }

@@ -43,6 +43,18 @@ test("several ranks pass their suite over NCCL", async () => {
   expect(stdout).toMatch(/✓.* in bfloat16 > 4 tensor trains at its sampled logprobs/);
 });
 
+test.each([
+  [{ CUDA_VISIBLE_DEVICES: "0" }, 2, "Rank 1 would have the GPU of rank 0"],
+  [
+    { CUDA_VISIBLE_DEVICES: "0,1", ESPALIER_EMULATOR_NCCL: "broken" },
+    1,
+    "NCCL failed: unhandled system error",
+  ],
+])("two ranks with %j end with status %i", async (env, exitCode, reason) => {
+  const served = await espalier("serve --ckpt tiny --backend cuda --tp-size 2 --port 0", { env });
+  expect(served).toMatchObject({ exitCode, stderr: expect.stringContaining(reason) });
+});
+
 // The rest of this suite takes minutes on the emulator. `check:gpu` runs all of it.
 test("each family matches transformers, and trains at its sampled logprobs", async () => {
   const env = { ESPALIER_TEST_BACKEND: "cuda", ESPALIER_EMULATOR_MEMORY_MIB: "2048", NO_COLOR: "1" };

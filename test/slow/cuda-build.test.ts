@@ -44,7 +44,10 @@ describe.skipIf("skipped" in plan)("the CUDA device, compiled by nvcc with warni
 
   // CI installs NCCL. Elsewhere, the device is built without it if it is missing.
   test.runIf(switchOf(process.env, "ESPALIER_CUDA"))("finds all that it calls in NCCL", async () => {
-    const env = { ESPALIER_CUDA_ADDON: resolve(FOLDER, "Release/espalier-cuda.node") };
+    // conda-forge's NCCL needs the C++ library beside it, which may be newer than the system's.
+    const LD_LIBRARY_PATH =
+      /^NCCL_LIBRARY:FILEPATH=(.*)\//m.exec(readFileSync(`${FOLDER}/CMakeCache.txt`, "utf8"))?.[1] ?? "";
+    const env = { ESPALIER_CUDA_ADDON: resolve(FOLDER, "Release/espalier-cuda.node"), LD_LIBRARY_PATH };
     const { collectives } = JSON.parse((await espalier("check --json", { env })).stdout);
     expect(collectives).toContainEqual({
       name: "nccl",

@@ -151,7 +151,7 @@ test("the run's copy of a long conversation does not repeat its earlier turns", 
 
 test("several models' traffic must be chosen from, and another tokenizer's is refused", async () => {
   const { config } = await recorded((episode, i) =>
-    withResponse(episode, i < 2 ? { model: "other", tokenizer: "0" } : { weightVersion: i }),
+    withResponse(episode, i < 2 ? { model: "other", tokenizer: "0" } : { weightVersion: i, time: i }),
   );
   expect(await problemsOf(config)).toEqual([expect.stringMatching(/"other", "tiny".*--traffic-model/)]);
   expect(await problemsOf({ ...config, trafficModel: "tine" })).toEqual([expect.stringContaining("It has:")]);

@@ -1,5 +1,5 @@
 // Whole commands on several ranks. It needs Open MPI.
-import { chmodSync, readdirSync, readFileSync } from "node:fs";
+import { chmodSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { execa } from "execa";
 import OpenAI from "openai";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -28,7 +28,7 @@ async function expectSameRun(run: string, single: string) {
 
 /** Starts a run that holds still in its third step. */
 async function heldRun(start: (env: Record<string, string>) => ReturnType<typeof espalier>, job: string) {
-  const child = start({ HANG_AT: "3", TEST_JOB: job, ESPALIER_RANK_TIMEOUT_S: "5" });
+  const child = start({ HANG_AT: "3", TEST_JOB: job });
   await printed(child.stdout, /hanging/);
   const pids = rankPids(job);
   const allEnd = () => vi.waitFor(() => expect(pids.filter((pid) => !hasEnded(pid))).toEqual([]), PROMPTLY);
@@ -67,22 +67,51 @@ describe("with ranks of its own", () => {
   test("a rank that freezes ends the run", async () => {
     const { path } = smallRun();
     const start = (env: Record<string, string>) =>
-      espalier(`${TRAIN} --tp-size 2 --save-path run`, { cwd: path(), env });
+      espalier(`${TRAIN} --tp-size 2 --save-path run`, {
+        cwd: path(),
+        env: { ...env, ESPALIER_RANK_TIMEOUT_S: "12" },
+      });
     const { child, pids, allEnd } = await heldRun(start, path());
     process.kill(pids[1], "SIGSTOP");
-    expect((await child).stderr).toContain("error: Rank 1 has given no sign of life for 5 seconds.");
+    expect((await child).stderr).toContain("error: Rank 1 has given no sign of life for 12 seconds.");
     await allEnd();
   });
 
-  test.each(["SIGINT", "SIGKILL"] as const)("%s to the command leaves no rank behind", async (signal) => {
-    const { path } = smallRun();
-    const command = `${TRAIN} --save-interval 9 --world-size 2 --save-path run`;
-    const { child, allEnd } = await heldRun((env) => espalier(command, { cwd: path(), env }), path());
-    child.kill(signal);
-    await allEnd();
-    if (signal === "SIGKILL") return;
-    expect((await child).exitCode).toBe(130);
-    expect(readdirSync(path("run/checkpoints"))).toEqual(["step-000002"]);
+  test.each(["SIGTERM", "SIGKILL"] as const)(
+    "%s saves what it can, and leaves no rank behind",
+    async (signal) => {
+      const { path } = smallRun();
+      const command = `${TRAIN} --save-interval 9 --world-size 2 --save-path run`;
+      const { child, pids, allEnd } = await heldRun((env) => espalier(command, { cwd: path(), env }), path());
+      // systemd and Slurm signal every process of a job.
+      const launcher = Number(readFileSync(`/proc/${pids[0]}/stat`, "utf8").split(" ")[3]);
+      if (signal === "SIGTERM") for (const pid of [launcher, ...pids]) process.kill(pid, signal);
+      child.kill(signal);
+      await allEnd();
+      if (signal === "SIGKILL") return;
+      expect((await child).exitCode).toBe(143);
+      expect(readdirSync(path("run/checkpoints"))).toEqual(["step-000002"]);
+    },
+  );
+
+  test("a rank that freezes as it starts ends the command, which leaves nothing in a long TMPDIR", async () => {
+    const { path } = smallRun({
+      "freeze.cjs": `if (process.env.OMPI_COMM_WORLD_RANK === "1") process.kill(process.pid, "SIGSTOP");`,
+    });
+    const TMPDIR = path("t".repeat(100));
+    mkdirSync(TMPDIR);
+    const env = {
+      TMPDIR,
+      TEST_JOB: path(),
+      NODE_OPTIONS: "--require ./freeze.cjs",
+      ESPALIER_RANK_TIMEOUT_S: "3",
+    };
+    const { stderr } = await espalier(`eval ${SMALL_TASK} --world-size 2`, { cwd: path(), env });
+    expect(stderr).toContain("The ranks did not start. They had 3 seconds");
+    await vi.waitFor(() => expect(rankPids(path())).toEqual([]), PROMPTLY);
+    expect(readdirSync(path()).filter((name) => name.startsWith("t") && name !== "tasks.jsonl")).toHaveLength(
+      1,
+    );
   });
 
   test("serve answers as one device does, and exits if a rank dies", async () => {

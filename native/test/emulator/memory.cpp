@@ -101,7 +101,8 @@ cudaError_t cudaFreeHost(void* memory) {
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
   return call([&] {
     require(properties->allocType == cudaMemAllocationTypePinned &&
-                properties->location.type == cudaMemLocationTypeDevice && properties->location.id == 0,
+                properties->location.type == cudaMemLocationTypeDevice &&
+                properties->location.id == currentDevice(),
             "A pool must be of pinned memory on device 0.");
     *pool = Pools::create();
   });

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <optional>
 #include <thread>
@@ -141,8 +142,8 @@ ncclResult_t ncclGetVersion(int* version) {
   return ncclSuccess;
 }
 
-const char* ncclGetErrorString(ncclResult_t) {
-  return "invalid argument";
+const char* ncclGetErrorString(ncclResult_t result) {
+  return result == ncclSystemError ? "unhandled system error" : "invalid argument";
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
@@ -172,6 +173,12 @@ ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
     munmap(communicator->board, sizeof(Board));
     Communicators::destroy(communicator);
   });
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* error) {
+  const char* state = std::getenv("ESPALIER_EMULATOR_NCCL");
+  *error = state && std::strcmp(state, "broken") == 0 ? ncclSystemError : ncclSuccess;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclAllGather(const void* sent, void* received, size_t sentCount, ncclDataType_t,

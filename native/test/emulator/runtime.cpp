@@ -2,6 +2,8 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <sstream>
+#include <vector>
 
 namespace emulator {
 
@@ -158,13 +160,45 @@ cudaError_t cudaDriverGetVersion(int* version) {
   return cudaSuccess;
 }
 
+int& emulator::currentDevice() {
+  thread_local int device = 0;
+  return device;
+}
+
+static std::vector<std::string> visibleDevices() {
+  const char* given = std::getenv("CUDA_VISIBLE_DEVICES");
+  std::istringstream list(given && *given ? given : "0");
+  std::vector<std::string> names;
+  for (std::string name; std::getline(list, name, ',');) names.push_back(name);
+  return names;
+}
+
+static void requireVisible(int device) {
+  emulator::require(device >= 0 && device < std::ssize(visibleDevices()), "There is no such device.",
+                    cudaErrorInvalidDevice);
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
-  return emulator::call([&] { *count = 1; });
+  return emulator::call([&] { *count = static_cast<int>(visibleDevices().size()); });
+}
+
+cudaError_t cudaSetDevice(int device) {
+  return emulator::call([&] {
+    requireVisible(device);
+    emulator::currentDevice() = device;
+  });
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* id, int length, int device) {
+  return emulator::call([&] {
+    requireVisible(device);
+    std::snprintf(id, length, "0000:%s:00.0", visibleDevices()[device].c_str());
+  });
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   return emulator::call([&] {
-    emulator::require(device == 0, "There is one device.", cudaErrorInvalidDevice);
+    requireVisible(device);
     const bool old = emulator::settings().gpu == "too-old";
     const size_t bytes = emulator::settings().memoryBytes;
     // Few multiprocessors, so that grids that are sized to fill the card stay small.

@@ -28,6 +28,8 @@ inline void require(bool holds, const char* reason, cudaError_t status = cudaErr
 /// Guards all of the emulator's state, and is held while kernels run.
 std::recursive_mutex& bigLock();
 Counts& tally();
+/// The calling thread's, among those that CUDA_VISIBLE_DEVICES lists. They all share one memory.
+int& currentDevice();
 void complain(const std::string& reason);
 /// Makes every later call fail.
 void breakContext(cudaError_t status);

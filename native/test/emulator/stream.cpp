@@ -22,6 +22,7 @@ struct CUstream_st {
 
   std::vector<emulator::Work> queue;
   std::optional<Capture> capture;
+  int device = emulator::currentDevice();
 };
 
 namespace emulator {
@@ -36,6 +37,8 @@ using Executables = Handles<CUgraphExec_st>;
 
 void enqueue(cudaStream_t stream, Work work) {
   auto& capture = Streams::get(stream)->capture;
+  require(stream->device == currentDevice(), "The stream is not of this thread's current device.",
+          cudaErrorInvalidResourceHandle);
   if (!capture) return stream->queue.push_back(std::move(work));
   require(!capture->spoiled, "", cudaErrorStreamCaptureInvalidated);
   capture->graph.nodes.push_back(std::move(work));

@@ -17,7 +17,7 @@ import type { DeviceNeeds } from "./engine/footprint.js";
 import { MemoryPool } from "./engine/memory-pool.js";
 import { onOneDevice } from "./engine/placed-model.js";
 import { OnRanks } from "./ranks/on-ranks.js";
-import { hasRanks } from "./split/layout.js";
+import { hasRanks, type Layout } from "./split/layout.js";
 
 /** Every Trainer in the process draws on the same GPU. */
 const GPU_MEMORY = new MemoryPool(() => loadCudaAddon().freeBytes());
@@ -42,11 +42,20 @@ export function gpuNeeds(totalBytes: number): DeviceNeeds {
   };
 }
 
-/** The native engine on an NVIDIA GPU: the first that `CUDA_VISIBLE_DEVICES` leaves. */
+/** NCCL takes its buffers as each group is made and first used. Their size is an allowance, and not measured. */
+function gpuNeedsOnRanks({ ranks: { worldSize, tpSize } }: Layout, totalBytes: number): DeviceNeeds {
+  const needs = gpuNeeds(totalBytes);
+  const groups = (tpSize > 1 ? 2 : 0) + (worldSize > tpSize ? Math.min(tpSize, 2) : 0);
+  return { ...needs, reservedBytes: needs.reservedBytes + groups * Math.min(2 ** 29, totalBytes / 128) };
+}
+
+/** The native engine on NVIDIA GPUs: the first that `CUDA_VISIBLE_DEVICES` leaves, or one for each rank. */
 @backend("cuda")
 export class CudaBackend implements Backend {
   readonly capabilities: BackendCapabilities = ENGINE_CAPABILITIES;
-  private readonly ranks = new OnRanks("cuda", (_layout, _threads, { totalBytes }) => gpuNeeds(totalBytes));
+  private readonly ranks = new OnRanks("cuda", (layout, _, { totalBytes }) =>
+    gpuNeedsOnRanks(layout, totalBytes),
+  );
 
   status(): BackendStatus {
     try {
@@ -64,10 +73,12 @@ export class CudaBackend implements Backend {
   estimate(source: ModelSource, options: LoadOptions): MemoryEstimate {
     // The CPU's engine gives the same sizes but for a matrix's padding, and the card is taken to be a large one.
     if (!this.status().usable) {
-      return estimateMemory(source, options, loadAddon(), () => gpuNeeds(Number.POSITIVE_INFINITY));
+      return estimateMemory(source, options, loadAddon(), (layout) =>
+        gpuNeedsOnRanks(layout, Number.POSITIVE_INFINITY),
+      );
     }
     const addon = loadCudaAddon();
-    const needs = () => gpuNeeds(addon.describeGpu().totalBytes);
+    const needs = (layout: Layout) => gpuNeedsOnRanks(layout, addon.describeGpu().totalBytes);
     return estimateMemory(source, options, addon, needs, GPU_MEMORY.availableBytes());
   }
 

@@ -2,7 +2,6 @@ import { PassThrough } from "node:stream";
 import { deserialize, serialize } from "node:v8";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { readFrames, writeFrame } from "../../../packages/backends/src/ranks/frames.js";
-import { visibleGpus } from "../../../packages/backends/src/ranks/hardware.js";
 import { Job } from "../../../packages/backends/src/ranks/job.js";
 import { Lockstep } from "../../../packages/backends/src/ranks/lockstep.js";
 import { loadMpi, silenceSeconds } from "../../../packages/backends/src/ranks/mpi.js";
@@ -89,14 +88,6 @@ test.each([1, 3, 8, 1000])("frames come out whole from chunks of %i bytes", (siz
   for (let start = 0; start < bytes.length; start += size)
     read.emit("data", bytes.subarray(start, start + size));
   expect(frames).toEqual(sent);
-});
-
-test("each rank's own GPU comes first, and too few are refused", () => {
-  const place = { index: 1, count: 3, sharesEnvironment: true };
-  expect(visibleGpus(undefined, place)).toBe("1,0,2");
-  expect(visibleGpus("4,5,6,7", place)).toBe("5,4,6,7");
-  expect(visibleGpus("6", { ...place, sharesEnvironment: false })).toBe("6");
-  for (const given of ["6", "6,7"]) expect(() => visibleGpus(given, place)).toThrow("a GPU of its own");
 });
 
 test("an MPI module that is missing, or does not load, says what to install", () => {

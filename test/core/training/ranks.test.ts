@@ -2,6 +2,7 @@ import { backend, InputError, launchOf, Registry, Trainer } from "espalier-rl";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { espalier } from "../../support/cli.js";
 import { fixtureFolder } from "../../support/model-fixtures.js";
+import { tinyTrainer } from "../../support/tiny-trainer.js";
 
 async function refusalOf(options: object): Promise<string> {
   const trainer = new Trainer(
@@ -45,6 +46,23 @@ test("srun without MPI is refused, since each task would start a run of its own"
   vi.stubEnv("SLURM_STEP_NUM_TASKS", "2");
   onTestFinished(() => void vi.unstubAllEnvs());
   expect(await refusalOf({ worldSize: 2 })).toContain("--mpi=pmix");
+});
+
+test("mpirun with one rank is refused, and so is --detach under a launcher", async () => {
+  const env = { OMPI_COMM_WORLD_RANK: "0", OMPI_COMM_WORLD_SIZE: "2" };
+  expect(await espalier("run --detach", { env })).toMatchObject({
+    exitCode: 2,
+    stderr: expect.stringContaining("mpirun"),
+  });
+  vi.stubEnv("OMPI_COMM_WORLD_SIZE", "1");
+  onTestFinished(() => void vi.unstubAllEnvs());
+  expect(await refusalOf({ worldSize: 2 })).toContain("mpirun started one rank, and 2 are needed");
+});
+
+test("sharding the weights of one copy is said to have no effect", async () => {
+  const onWarning = vi.fn();
+  await tinyTrainer({ shardWeights: true }, { onWarning });
+  expect(onWarning).toHaveBeenCalledExactlyOnceWith(expect.stringContaining("has no effect on one copy"));
 });
 
 test("a backend that has no ranks says so", async () => {

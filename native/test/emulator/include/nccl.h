@@ -3,7 +3,7 @@
 
 #include <cuda_runtime.h>
 
-enum ncclResult_t { ncclSuccess = 0, ncclInvalidArgument = 4 };
+enum ncclResult_t { ncclSuccess = 0, ncclSystemError = 2, ncclInvalidArgument = 4, ncclInProgress = 7 };
 enum ncclDataType_t { ncclInt32 = 2, ncclFloat32 = 7 };
 enum ncclRedOp_t { ncclSum = 0 };
 
@@ -18,6 +18,8 @@ const char* ncclGetErrorString(ncclResult_t result);
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id);
 ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int ranks, ncclUniqueId id, int rank);
 ncclResult_t ncclCommDestroy(ncclComm_t communicator);
+/// It reports a fault if ESPALIER_EMULATOR_NCCL is "broken".
+ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* error);
 ncclResult_t ncclAllGather(const void* sent, void* received, size_t sentCount, ncclDataType_t type,
                            ncclComm_t communicator, cudaStream_t stream);
 ncclResult_t ncclReduceScatter(const void* sent, void* received, size_t receivedCount, ncclDataType_t type,

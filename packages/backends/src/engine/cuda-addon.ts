@@ -15,12 +15,16 @@ export interface Gpu {
   /** 13000 for CUDA 13.0. */
   driverVersion: number;
   runtimeVersion: number;
+  busId: string;
 }
 
 /** The module of the CUDA device. */
 export interface CudaAddon extends Addon {
   /** Throws the reason if there is no GPU that the device can use. */
   describeGpu(): Gpu;
+  countGpus(): number;
+  /** Call it before any model is made. */
+  chooseGpu(index: number): void;
   freeBytes(): number;
   /** 22903 for NCCL 2.29.3. Throws the reason if there is none. */
   ncclVersion(): number;

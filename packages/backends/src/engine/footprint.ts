@@ -44,8 +44,12 @@ export interface DeviceNeeds {
   readonly padding: { readonly outputs: number; readonly inputs: number };
   /** What a message calls the memory, and the flag that moves a model to another kind. */
   readonly words: { readonly memory: string; readonly elsewhere?: string };
-  /** Across ranks: how many replicas shard an optimizer's state, and the first rank's share of an adapter. */
-  readonly split?: { readonly replicas: number; shareOf(adapter: AdapterSource): readonly NativeWeight[] };
+  /** Across ranks: their layout, and the first rank's share of an adapter. */
+  readonly split?: {
+    readonly replicas: number;
+    readonly tpSize: number;
+    shareOf(adapter: AdapterSource): readonly NativeWeight[];
+  };
 }
 
 /** What a budget is made from. */
@@ -142,7 +146,9 @@ export class Footprint {
   headBytes(tokens: number): number {
     const { source, sizes, device } = this.situation;
     if (device.packsLogits) return 4 * sizes.logitsPerChunk * (this.trains ? 2 : 1);
-    const logitsIn = (rows: number): number => Math.min(sizes.logitsPerChunk, rows * source.graph.vocabSize);
+    // A split head holds the ranks' parts beside the whole rows.
+    const perRow = source.graph.vocabSize * Math.min(2, device.split?.tpSize ?? 1);
+    const logitsIn = (rows: number): number => Math.min(sizes.logitsPerChunk, rows * perRow);
     // Float32 gradients overwrite the logits. Requests that share a node each have a row of their own.
     const gradientBytes = this.trains && this.options.dtype === "bfloat16" ? 2 * logitsIn(tokens) : 0;
     return 4 * logitsIn(Math.max(tokens, device.maxRunningRequests)) + gradientBytes;

@@ -8,6 +8,13 @@ import { joinJob } from "./membership.js";
 /** The ranks that a launcher started for this process, once it has joined them. */
 let launched: Job | undefined;
 
+/** As of the last survey. Every Trainer in the process draws on the same machines. */
+const leastFreeBytes = { cpu: 0, cuda: 0 };
+const POOLS = {
+  cpu: new MemoryPool(() => leastFreeBytes.cpu),
+  cuda: new MemoryPool(() => leastFreeBytes.cuda),
+};
+
 /** See `Backend.joinRanks`. */
 export async function joinLaunched(): Promise<Job> {
   if (launched) return launched;
@@ -29,14 +36,11 @@ export async function joinLaunched(): Promise<Job> {
 
 /** A job's ranks, with one kind of device open on each. */
 export class Cluster {
-  /** What the rank with the least has free. */
-  readonly memory = new MemoryPool(() => this.freeBytes);
   reports: readonly HardwareReport[] = [];
-  private freeBytes = 0;
 
   /** Takes the launcher's ranks, or else starts some on this machine. */
   static async start(device: DeviceName, size: number): Promise<Cluster> {
-    refuseSlurmWithoutMpi();
+    refuseOtherLaunches(size);
     const job = launchOf() ? await joinLaunched() : new Job(await LocalRanks.start(size).catch(refuse));
     try {
       const identities = await job.call(job.ranks, "identify", () => []);
@@ -64,10 +68,7 @@ export class Cluster {
     const reports = await job
       .call(job.ranks, "describe", (rank) => {
         const neighbours = job.ranks.filter((other) => job.hosts[other] === job.hosts[rank]);
-        return [
-          device,
-          { index: neighbours.indexOf(rank), count: neighbours.length, sharesEnvironment: job !== launched },
-        ];
+        return [device, { index: neighbours.indexOf(rank), count: neighbours.length }];
       })
       .catch(refuse);
     const advice =
@@ -78,26 +79,49 @@ export class Cluster {
       `They would round differently. ${advice}`,
     );
     this.reports = reports;
-    this.freeBytes = Math.min(...reports.map(({ freeBytes }) => freeBytes));
+    const crowded =
+      device === "cuda" && job.ranks.map((rank) => this.sharersOf(rank)).find(({ length }) => length > 1);
+    if (crowded) {
+      throw new InputError(
+        `${job.nameOf(crowded[1])} would have the GPU of rank ${crowded[0]}. Each rank needs its own: lower ` +
+          "--world-size, or check CUDA_VISIBLE_DEVICES.",
+      );
+    }
+    leastFreeBytes[device] = Math.min(...reports.map(({ freeBytes }) => freeBytes));
+  }
+
+  /** What the rank with the least has free. */
+  get memory(): MemoryPool {
+    return POOLS[this.device];
   }
 
   /** A rank's share of the cores that it may run on. */
   threadsOf(rank: number): number {
+    return Math.max(1, Math.floor(this.reports[rank].cores / this.sharersOf(rank).length));
+  }
+
+  private sharersOf(rank: number): number[] {
     const { job, reports } = this;
-    const sharing = job.ranks.filter(
-      (other) => job.hosts[other] === job.hosts[rank] && reports[other].coreSet === reports[rank].coreSet,
+    return job.ranks.filter(
+      (other) => job.hosts[other] === job.hosts[rank] && reports[other].unit === reports[rank].unit,
     );
-    return Math.max(1, Math.floor(reports[rank].cores / sharing.length));
   }
 }
 
-/** Each of the tasks would otherwise start ranks of its own, and a run of its own. */
-function refuseSlurmWithoutMpi(): void {
+/** Under these launchers, Espalier cannot start ranks itself. */
+function refuseOtherLaunches(size: number): void {
+  if (launchOf()) return;
   const tasks = Number(process.env.SLURM_STEP_NUM_TASKS);
-  if (launchOf() || !(tasks > 1)) return;
-  throw new InputError(
-    `srun started ${tasks} tasks without MPI. Give it --mpi=pmix, or --mpi=pmi2 for MPICH.`,
-  );
+  if (tasks > 1) {
+    throw new InputError(
+      `srun started ${tasks} tasks without MPI. Give it --mpi=pmix, or --mpi=pmi2 for MPICH.`,
+    );
+  }
+  if (process.env.OMPI_COMM_WORLD_SIZE !== undefined) {
+    throw new InputError(
+      `mpirun started one rank, and ${size} are needed. Give it -n ${size}, or do without it.`,
+    );
+  }
 }
 
 function requireSame(job: Job, values: readonly string[], advice: string): void {

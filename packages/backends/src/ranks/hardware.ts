@@ -9,8 +9,6 @@ export type DeviceName = "cpu" | "cuda";
 export interface Neighbourhood {
   readonly index: number;
   readonly count: number;
-  /** All of them inherit one environment, since no launcher has set it for each. */
-  readonly sharesEnvironment: boolean;
 }
 
 /** What a rank says of its device. */
@@ -18,8 +16,8 @@ export interface HardwareReport {
   /** Devices of one kind give the same bits. */
   readonly kind: string;
   readonly cores: number;
-  /** Ranks of one machine with the same set share their cores. */
-  readonly coreSet: string;
+  /** Ranks of one machine with the same one share their cores, or their GPU. */
+  readonly unit: string;
   /** The size of a GPU's memory, or 0. */
   readonly totalBytes: number;
 }
@@ -37,31 +35,15 @@ export async function openHardware(device: DeviceName, place: Neighbourhood): Pr
   if (device === "cpu") {
     const addon = loadAddon();
     const { path, cores } = addon.describeCpu();
-    const report = { kind: `${path} kernels`, cores, coreSet: allowedCores(), totalBytes: 0 };
+    const report = { kind: `${path} kernels`, cores, unit: allowedCores(), totalBytes: 0 };
     return { addon, report, freeBytes: () => freeHostBytes() / place.count };
   }
-  process.env.CUDA_VISIBLE_DEVICES = visibleGpus(process.env.CUDA_VISIBLE_DEVICES, place);
   const addon = (await import("../engine/cuda-addon.js")).loadCudaAddon();
   addon.ncclVersion();
-  try {
-    const { name, totalBytes } = addon.describeGpu();
-    return { addon, report: { kind: name, cores: 1, coreSet: "", totalBytes }, freeBytes: addon.freeBytes };
-  } catch (error) {
-    if (error instanceof Error) error.message += ` ${oneEach(place)}`;
-    throw error;
-  }
-}
-
-/** The CUDA device uses the first GPU that it sees. The others stay visible, so that NCCL can reach them. */
-export function visibleGpus(given: string | undefined, place: Neighbourhood): string {
-  const all = given?.split(",") ?? Array.from({ length: place.count }, (_, gpu) => String(gpu));
-  if (all.length === 1 && !place.sharesEnvironment) return all[0];
-  if (all.length < place.count) throw new Error(`CUDA_VISIBLE_DEVICES is "${given}". ${oneEach(place)}`);
-  return [all[place.index], ...all.toSpliced(place.index, 1)].join();
-}
-
-function oneEach({ count }: Neighbourhood): string {
-  return `Each rank needs a GPU of its own, and this machine has ${count} ${count === 1 ? "rank" : "ranks"}.`;
+  // A launcher may show each rank only its own. Ranks that then have the same one are refused.
+  addon.chooseGpu(place.index % Math.max(1, addon.countGpus()));
+  const { name, totalBytes, busId } = addon.describeGpu();
+  return { addon, report: { kind: name, cores: 1, unit: busId, totalBytes }, freeBytes: addon.freeBytes };
 }
 
 function allowedCores(): string {

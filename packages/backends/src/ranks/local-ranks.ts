@@ -1,10 +1,11 @@
-import { type ChildProcess, spawn } from "node:child_process";
+import { type ChildProcess, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { existsSync } from "node:fs";
-import { mkdtemp, rm } from "node:fs/promises";
+import { existsSync, rmSync } from "node:fs";
+import { mkdtemp } from "node:fs/promises";
 import { createServer, Socket } from "node:net";
 import { constants, tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { packageRoot } from "../engine/addon.js";
 import { END_OF_JOB, readFrames, writeFrame } from "./frames.js";
 import { loadMpi, silenceSeconds } from "./mpi.js";
@@ -12,6 +13,10 @@ import type { Link, LinkListener } from "./protocol.js";
 
 const MOST_KEPT_CHARACTERS = 4000;
 const EXIT_TIMEOUT_MS = 10_000;
+/** A socket's whole path is cut at about 104 bytes. */
+const LONGEST_SOCKET_FOLDER = 70;
+/** It makes `mpirun` end its ranks, as SIGTERM would if that were not blocked. */
+const ABORT_SIGNAL = "SIGINT";
 
 /** Open MPI 4 and 5 read these, unless the user has set them. They keep the job on this machine. */
 const SETTINGS = {
@@ -38,33 +43,35 @@ export class LocalRanks implements Link {
     const { launcher } = loadMpi().describeMpi();
     const seconds = silenceSeconds();
     // Only this user can open the folder, and so the socket.
-    const folder = await mkdtemp(join(tmpdir(), "espalier-ranks-"));
+    const parent = Buffer.byteLength(tmpdir()) > LONGEST_SOCKET_FOLDER ? "/tmp" : tmpdir();
+    const folder = await mkdtemp(join(parent, "espalier-ranks-"));
     const path = join(folder, "socket");
     const server = createServer();
+    let starting: ChildProcess | undefined;
+    const tidyUp = () => {
+      starting?.kill(ABORT_SIGNAL);
+      server.close();
+      rmSync(folder, { recursive: true, force: true });
+    };
+    process.on("exit", tidyUp);
     try {
       await once(server.listen(path), "listening");
-      const main = join(packageRoot(), "dist", "backends", "src", "ranks", "rank-main.js");
-      const args = ["-n", String(size), "-host", `localhost:${size}`, "--bind-to", "none"];
-      const mpirun = spawn(
-        existsSync(launcher) ? launcher : "mpirun",
-        [...args, process.execPath, main, path],
-        {
-          env: { ...SETTINGS, ...process.env },
-          // NCCL logs to stdout, which is for a command's result.
-          stdio: ["ignore", 2, "pipe"],
-          detached: true,
-        },
-      );
+      const mpirun = spawnRanks(existsSync(launcher) ? launcher : "mpirun", size, path);
+      starting = mpirun;
       const ended = endOf(mpirun);
       const first = await Promise.race([
         once(server, "connection").then(([socket]): Socket => socket),
         ended,
+        sleep(1000 * seconds, `They had ${seconds} seconds, which ESPALIER_RANK_TIMEOUT_S sets.`, {
+          ref: false,
+        }),
       ]);
       if (typeof first === "string") throw new Error(`The ranks did not start. ${first}`);
+      starting = undefined;
       return new LocalRanks(size, first, mpirun, ended, seconds);
     } finally {
-      server.close();
-      await rm(folder, { recursive: true, force: true });
+      process.off("exit", tidyUp);
+      tidyUp();
     }
   }
 
@@ -108,8 +115,26 @@ export class LocalRanks implements Link {
 
   abort(): void {
     this.isOver = true;
-    this.mpirun.kill("SIGTERM");
+    this.mpirun.kill(ABORT_SIGNAL);
   }
+}
+
+function spawnRanks(launcher: string, size: number, socket: string): ChildProcess {
+  const main = join(packageRoot(), "dist", "backends", "src", "ranks", "rank-main.js");
+  // A SIGTERM to the whole job would have mpirun kill the ranks before they had saved. Only GNU's env can help.
+  const shield = ["env", "--block-signal=TERM"];
+  const isShielded = spawnSync(shield[0], [shield[1], "true"]).status === 0;
+  const [program, ...args] = [
+    ...(isShielded ? shield : []),
+    ...[launcher, "-n", String(size), "-host", `localhost:${size}`, "--bind-to", "none"],
+    ...[process.execPath, main, socket],
+  ];
+  // NCCL logs to stdout, which is for a command's result.
+  return spawn(program, args, {
+    env: { ...SETTINGS, ...process.env },
+    stdio: ["ignore", 2, "pipe"],
+    detached: true,
+  });
 }
 
 /** Resolves, once `mpirun` has ended, with a sentence that says why. */

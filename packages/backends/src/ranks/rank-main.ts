@@ -4,6 +4,8 @@ import { connect } from "node:net";
 import { END_OF_JOB, readFrames, writeFrame } from "./frames.js";
 import { joinJob } from "./membership.js";
 
+// A service manager or a scheduler signals every process. The command then saves, and ends the ranks itself.
+process.on("SIGTERM", () => undefined);
 const link = joinJob();
 if (link) {
   const socket = connect(process.argv[2]);

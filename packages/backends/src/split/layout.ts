@@ -23,6 +23,6 @@ export function layOut(graph: ModelGraph, options: LoadOptions): Layout {
     graphs,
     shares,
     ranks: { worldSize, tpSize, shardWeights: shardWeights && replicas > 1 },
-    split: { replicas, shareOf: (adapter) => shares.ofAdapter(adapter).weightsOf(0) },
+    split: { replicas, tpSize, shareOf: (adapter) => shares.ofAdapter(adapter).weightsOf(0) },
   };
 }

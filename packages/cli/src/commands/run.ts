@@ -2,6 +2,7 @@ import { basename, dirname, resolve } from "node:path";
 import { InputError } from "../../../core/src/errors.js";
 import { option, toggle } from "../../../core/src/options/define.js";
 import { ProblemsError } from "../../../core/src/problems.js";
+import { launchOf } from "../../../core/src/training/launch.js";
 import type { CommandContext, CommandDefinition } from "../command.js";
 import { problemsOf } from "../errors.js";
 import { checkProject, type ProjectCheck } from "../project/check.js";
@@ -32,6 +33,7 @@ export const definition: CommandDefinition = {
     if (check) return runCheck(dir, flags, context);
     const background = Background.claim();
     if (isDetached && !background) {
+      if (launchOf()) throw new InputError("mpirun or srun would end a detached run. Leave out --detach.");
       const outcome = await detach(findProject(dir).dir, context.hooks);
       return Array.isArray(outcome) ? printRuns(outcome, context) : printDetached(outcome, context);
     }

@@ -19,6 +19,8 @@ import { metricsOf, type StepMetrics, type StepReport } from "./step-report.js";
 
 /** Without `saveInterval`, about the most work that a kill can cost. */
 const ROLLING_CHECKPOINT_MS = 10 * 60_000;
+/** A large model's checkpoints are further apart, so that they take at most this share of the time. */
+const MOST_SAVING_SHARE = 0.1;
 const MOST_ERROR_CHARACTERS = 4000;
 
 /** What a run is made of, all checked and loaded. */
@@ -34,7 +36,7 @@ export class TrainingRun {
   private whole: { readonly step: number; readonly updateCount: number };
   /** The last step whose checkpoint was tried, so that one which failed is not tried twice. */
   private triedStep: number;
-  private savedAt = performance.now();
+  private nextRollingAt = performance.now() + ROLLING_CHECKPOINT_MS;
   private best?: BestCheckpoint;
   readonly warnings: RunWarnings;
   readonly evals: RunEvals;
@@ -104,7 +106,7 @@ export class TrainingRun {
 
     if (step === order.totalSteps) return;
     const { saveInterval } = options;
-    const isTime = !saveInterval && performance.now() - this.savedAt >= ROLLING_CHECKPOINT_MS;
+    const isTime = !saveInterval && performance.now() >= this.nextRollingAt;
     if (saveInterval && step % saveInterval === 0) await this.checkpoint({ rolling: false });
     else if (isTime || best) await this.checkpoint({ rolling: !hooks.signal.aborted });
   }
@@ -188,13 +190,18 @@ export class TrainingRun {
     // Between a step's several updates, the weights belong to no step.
     if (step === this.triedStep || trainer.updateCount !== updateCount) return;
     this.triedStep = step;
+    const startedAt = performance.now();
     await this.save(folder.checkpointPath(step), () =>
       folder.saveCheckpoint({ step, rolling, best: this.best }, async (directory) => {
         await trainer.saveCheckpoint(directory);
         await traffic?.saveBaseline(directory, step);
       }),
     );
-    this.savedAt = performance.now();
+    const now = performance.now();
+    this.nextRollingAt = Math.max(
+      now + ROLLING_CHECKPOINT_MS,
+      startedAt + (now - startedAt) / MOST_SAVING_SHARE,
+    );
     await this.prune();
   }
 

@@ -37,9 +37,15 @@ export class ModelSet implements BatchModels, ModelDirectory {
     this.capabilities = backend.backend.capabilities;
     this.backendName = backend.name;
     const sizes = { threads, maxBatchTokens, maxCachedTokens, activationCheckpointing, adam8bit };
+    const ranks = ranksFor(options, backend);
+    if (options.shardWeights && ranks.worldSize === ranks.tpSize) {
+      onWarning(
+        "--shard-weights has no effect on one copy of the model. Raise --world-size above --tp-size.",
+      );
+    }
     this.loader = new Loader(backend.backend, {
       ...sizes,
-      ...ranksFor(options, backend),
+      ...ranks,
       maxImageTokens: plan.tokenizer.imageProcessor?.maxTokens,
       ...connection,
       dtype,
