@@ -92,6 +92,10 @@ describe("with replies lost and errors on every route", () => {
   });
 });
 
+/** The server works through what it has accepted in its own time. */
+const applied = (server, work) =>
+  vi.waitFor(() => expect(server.cluster.applied).toEqual(work), { timeout: 10_000 });
+
 test("servers that sum and that average take the same step, and `reduction` overrules", async () => {
   const normOn = async (...args: Parameters<typeof connect>) =>
     (await update(await (await connect(...args)).adapter())).gradNorm;
@@ -109,7 +113,7 @@ test("a step whose outcome is unknown is not taken again, nor saved, until a res
   server.fault = () => undefined;
   await expect(update(model)).rejects.toThrow("go on from a checkpoint");
   await expect(model.save(scratchFolder())).rejects.toThrow("go on from a checkpoint");
-  expect(server.cluster.applied).toEqual([2, 1, "step"]);
+  await applied(server, [2, 1, "step"]);
   await model.restore(folder);
   expect(await update(model)).toEqual(await update(await adapter()));
 });
@@ -119,7 +123,7 @@ test("half a gradient, left by a refused request, is not part of the next step",
   const model = await adapter();
   server.fault = failing("forward_backward", refuse(413, "Too large"), 3, 1);
   await expect(update(model)).rejects.toThrow("413: Too large");
-  expect(server.cluster.applied).toEqual([2]);
+  await applied(server, [2]);
   expect(await update(model)).toEqual(await update(await adapter()));
 });
 
@@ -155,6 +159,7 @@ test("a step waits for replies under way, even abandoned ones, and closing ends 
     other.close(),
   ]);
   const stepping = learnSomething(model);
+  await applied(server, [1]);
   await new Promise((done) => setTimeout(done, 250));
   expect(server.cluster.applied).toEqual([1]);
   gate.abort();
