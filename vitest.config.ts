@@ -10,7 +10,7 @@ const NO_ENGINE = `unix://${fileURLToPath(new URL("no-engine.sock", import.meta.
 const [SOURCES, DIST] = ["packages/", "dist/"].map((name) => fileURLToPath(new URL(name, import.meta.url)));
 
 /** These scripts compile first. They test what ships, which also loads in half the time of the sources. */
-const IS_COMPILED = ["test", "test:full"].includes(process.env.npm_lifecycle_event ?? "");
+const IS_COMPILED = ["test", "test:full", "test:release"].includes(process.env.npm_lifecycle_event ?? "");
 
 const compiled: Plugin = {
   name: "compiled",
@@ -40,8 +40,15 @@ export default defineConfig({
     testTimeout: 60_000,
     hookTimeout: 60_000,
     projects: [
-      { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: ["test/slow/**"] } },
+      {
+        extends: true,
+        test: { name: "quick", include: ["test/**/*.test.ts"], exclude: ["test/{slow,release}/**"] },
+      },
       { extends: true, test: { name: "slow", include: ["test/slow/**/*.test.ts"], testTimeout: 900_000 } },
+      {
+        extends: true,
+        test: { name: "release", include: ["test/release/*.test.ts"], testTimeout: 1_800_000 },
+      },
       { extends: true, test: { name: "mutations", include: ["test/mutations/*.ts"], testTimeout: 900_000 } },
     ],
   },
