@@ -1,3 +1,4 @@
+export { writeAtomically } from "./atomic-file.js";
 export type { CriticStats } from "./batch/critic.js";
 export type { KlEstimator } from "./batch/kl.js";
 export type { LossStats, TrainStats } from "./batch/stats.js";
@@ -46,20 +47,19 @@ export {
   type ValueLoss,
 } from "./loss/token-batch.js";
 export * from "./loss/vec.js";
-export { newAdapter } from "./model/adapter.js";
-export { writeAtomically } from "./model/atomic-file.js";
 export * from "./model/graph.js";
+export { newAdapter } from "./model/lora/adapter.js";
 export { openModel } from "./model/open.js";
+export { writeAdapterFolder, writeModelFolder } from "./model/save.js";
+export { TowerBuilder } from "./model/tower.js";
+export { requireClassifier, withValueHead } from "./model/value-head.js";
+export { openWeightFiles } from "./model/weights/files.js";
 export {
   SafetensorsFile,
   type TensorInfo,
   type TensorToWrite,
   writeSafetensors,
-} from "./model/safetensors.js";
-export { writeAdapterFolder, writeModelFolder } from "./model/save.js";
-export { TowerBuilder } from "./model/tower.js";
-export { requireClassifier, withValueHead } from "./model/value-head.js";
-export { openWeightFiles } from "./model/weights.js";
+} from "./model/weights/safetensors.js";
 export type {
   AlgorithmConfig,
   EvalConfig,

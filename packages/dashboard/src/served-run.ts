@@ -1,7 +1,7 @@
 import { realpath } from "node:fs/promises";
 import { join, sep } from "node:path";
 import { HTTPException } from "hono/http-exception";
-import { errorCode } from "../../core/src/model/atomic-file.js";
+import { errorCode } from "../../core/src/atomic-file.js";
 
 /** What the routes under `api/runs/:run` find in `c.var`. */
 export interface RunEnv {

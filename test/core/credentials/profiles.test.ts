@@ -23,7 +23,7 @@ import { readSecret } from "../../../packages/cli/src/secret-input.js";
 import { connectionTo } from "../../../packages/core/src/credentials/in-use.js";
 import { type LoginConfig, login } from "../../../packages/core/src/credentials/login.js";
 import { logout } from "../../../packages/core/src/credentials/profiles.js";
-import { readToken } from "../../../packages/core/src/model/hub-settings.js";
+import { readToken } from "../../../packages/core/src/hub/settings.js";
 import type { Backend, LoadOptions, ModelSource } from "../../../packages/index.js";
 import { CLI } from "../../support/cli.js";
 import { runCommand } from "../../support/command.js";

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { withValueHead, writeModelFolder } from "espalier-rl";
 import { expect, test } from "vitest";
-import { newAdapter } from "../../../packages/core/src/model/adapter.js";
+import { newAdapter } from "../../../packages/core/src/model/lora/adapter.js";
 import {
   copyFolder,
   expectRefusal,

@@ -1,14 +1,14 @@
 import type { LoadOptions, MemoryEstimate } from "../contracts/backend.js";
 import type { ModelFiles, ModelSource } from "../contracts/model.js";
 import { InputError } from "../errors.js";
-import { newAdapter } from "../model/adapter.js";
 import { isStored } from "../model/folder.js";
 import { CONFIG_FILE, holdsWholeModel } from "../model/layout.js";
-import { linearModules } from "../model/lora-modules.js";
+import { newAdapter } from "../model/lora/adapter.js";
+import { linearModules } from "../model/lora/modules.js";
 import { buildGraph, findConfig } from "../model/open.js";
 import { countParameters, type ParameterCounts } from "../model/parameter-counts.js";
-import { readQuantization } from "../model/quantization-config.js";
 import { withTrainedTower } from "../model/tower.js";
+import { readQuantization } from "../model/weights/quantization-config.js";
 import type { checkOptions } from "../options/check-groups.js";
 import type { OptionsOutput } from "../options/parse.js";
 import { randomKey } from "../random.js";

@@ -1,5 +1,5 @@
 import type { GraphBuilder, ModelGraph, WeightSpec } from "../model/graph.js";
-import type { StoredQuantization } from "../model/quantization-config.js";
+import type { StoredQuantization } from "../model/weights/quantization-config.js";
 import type { RandomKey } from "../random.js";
 import type { Dtype, Quantization } from "./backend.js";
 import type { ChatFormat } from "./chat-format.js";

@@ -2,8 +2,8 @@ import { chmod, mkdir, readFile, realpath, stat } from "node:fs/promises";
 import { homedir } from "node:os";
 import { dirname, isAbsolute, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { errorCode, removeLeftovers, writeAtomically } from "../atomic-file.js";
 import { InputError, messageOf } from "../errors.js";
-import { errorCode, removeLeftovers, writeAtomically } from "../model/atomic-file.js";
 import { RunLock } from "../run/lock.js";
 import { type Credentials, formatCredentials, parseCredentials } from "./format.js";
 

@@ -1,7 +1,7 @@
 import { completeHooks, type Hooks } from "../commands/hooks.js";
 import { loadPluginFiles } from "../commands/plugin-files.js";
 import { InputError } from "../errors.js";
-import { isOffline, readEndpoint } from "../model/hub-settings.js";
+import { isOffline, readEndpoint } from "../hub/settings.js";
 import { OptionError, type OptionsInput, type OptionsOutput, parseOptions } from "../options/parse.js";
 import { Registry } from "../registry/index.js";
 import { isHosted } from "../training/choose-backend.js";
@@ -67,7 +67,7 @@ async function askForHub(dialogue: Dialogue): Promise<Profile> {
   if (valueOfVariable("HF_TOKEN")) onWarning("HF_TOKEN is set, and is used in place of the saved token.");
   if (options.skipCheck || isOffline()) return { hub: { endpoint, token } };
 
-  const { HubAccount } = await import("../model/hub-account.js");
+  const { HubAccount } = await import("../hub/account.js");
   const account = new HubAccount(endpoint, token, dialogue);
   const { user } = await account.identify().catch((error: unknown) => {
     dialogue.signal.throwIfAborted();

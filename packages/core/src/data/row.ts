@@ -5,7 +5,7 @@ import type { Message, ToolDefinition } from "../contracts/chat.js";
 import type { Task } from "../contracts/plugins.js";
 import { InputError, messageOf } from "../errors.js";
 import { PROMPT_FIELDS, renamed, STRUCTURED_FIELDS, withUsualNames } from "./field-names.js";
-import { parseJsonField } from "./json-values.js";
+import { parseJsonField } from "./formats/json-values.js";
 
 const ROLES = ["system", "developer", "user", "assistant", "tool"] as const;
 

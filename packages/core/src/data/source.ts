@@ -1,15 +1,15 @@
 import type { TransferProgress } from "../contracts/model.js";
 import { InputError } from "../errors.js";
 import { type Problem, ProblemsError } from "../problems.js";
-import { knownRowCount, readFileRows } from "./file-rows.js";
-import { parseHubId } from "./hub-id.js";
-import { type Dataset, filesOfSplit } from "./layout.js";
-import { openLocalDataset } from "./local-dataset.js";
-import { needsRowCount, parseSplit, rowRange } from "./split.js";
-import type { ReadOptions, SourceRow } from "./stored-row.js";
+import { parseHubId } from "./datasets/hub-id.js";
+import { type Dataset, filesOfSplit } from "./datasets/layout.js";
+import { openLocalDataset } from "./datasets/local-dataset.js";
+import { needsRowCount, parseSplit, rowRange } from "./datasets/split.js";
+import { knownRowCount, readFileRows } from "./formats/file-rows.js";
+import type { ReadOptions, SourceRow } from "./formats/stored-row.js";
 
-export { NotCachedError } from "./hub-id.js";
-export type { SourceRow } from "./stored-row.js";
+export { NotCachedError } from "./datasets/hub-id.js";
+export type { SourceRow } from "./formats/stored-row.js";
 
 /** Which rows to read, and who is told what on the way. */
 export interface SourceOptions extends ReadOptions {
@@ -34,7 +34,7 @@ export async function* readSource(path: string, options: SourceOptions): AsyncGe
   const parts = parseSplit(options.split);
   const id = parseHubId(path);
   const dataset = id
-    ? await (await import("./hub-dataset.js")).openHubDataset(id, options)
+    ? await (await import("./datasets/hub-dataset.js")).openHubDataset(id, options)
     : await openLocalDataset(path, options.onWarning);
   const splits = parts.map(({ name }) => filesOfSplit(dataset.splits, name, path, options.onWarning));
 

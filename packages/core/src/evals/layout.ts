@@ -1,6 +1,6 @@
 import { readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { removeLeftovers } from "../model/atomic-file.js";
+import { removeLeftovers } from "../atomic-file.js";
 import { evalFolderName } from "../options/eval-sets.js";
 import { stepName, stepsIn } from "../run/logs.js";
 

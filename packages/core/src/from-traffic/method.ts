@@ -1,11 +1,11 @@
 import { readFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
+import { writeAtomically } from "../atomic-file.js";
 import { throwIfAllFailed } from "../episodes/index.js";
 import { InputError } from "../errors.js";
 import type { Algorithm, PrepareContext, StepBatch, StepContext } from "../loss/algorithm.js";
 import type { TokenBatch } from "../loss/token-batch.js";
 import type { Vec } from "../loss/vec.js";
-import { writeAtomically } from "../model/atomic-file.js";
 import type { TrainOptions } from "../options/commands.js";
 import { toolSettingsOf } from "../options/tool-groups.js";
 import { TRAFFIC_FILE } from "../run/layout.js";

@@ -3,12 +3,12 @@ import { type FileHandle, open } from "node:fs/promises";
 import { deserialize, serialize } from "node:v8";
 import { brotliCompressSync, brotliDecompressSync, constants } from "node:zlib";
 import { z } from "zod";
+import { writeAtomically } from "../atomic-file.js";
 import { Column } from "../data/column.js";
 import { Spool } from "../data/spool.js";
 import { lazyTasks } from "../data/task-list.js";
 import type { StoredTasks } from "../data/task-store.js";
 import { InputError } from "../errors.js";
-import { writeAtomically } from "../model/atomic-file.js";
 import type { TrafficEpisode } from "../traffic/index.js";
 import { hasFeedback } from "./choose.js";
 

@@ -1,7 +1,7 @@
 import { join } from "node:path";
+import { writeAtomically } from "../atomic-file.js";
 import type { Hooks } from "../commands/hooks.js";
 import { messageOf } from "../errors.js";
-import { writeAtomically } from "../model/atomic-file.js";
 import { lastMetrics } from "../run/last-metrics.js";
 import { RECORD_FILE } from "../run/layout.js";
 import { RunLock } from "../run/lock.js";

@@ -1,13 +1,13 @@
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
+import { errorCode } from "../atomic-file.js";
 import type { ModelFiles, WeightReader } from "../contracts/model.js";
 import { InputError, messageOf } from "../errors.js";
-import { errorCode } from "./atomic-file.js";
 import type { ModelGraph } from "./graph.js";
 import { CONFIG_FILE, readJsonObject, WEIGHTS_FILE } from "./layout.js";
-import { readQuantization } from "./quantization-config.js";
-import { noWeights, openWeightFiles, readShardNames } from "./weights.js";
+import { noWeights, openWeightFiles, readShardNames } from "./weights/files.js";
+import { readQuantization } from "./weights/quantization-config.js";
 
 /** Files on a disk or on the Hub, which may be a model's or an adapter's. */
 export interface StoredFiles extends ModelFiles {

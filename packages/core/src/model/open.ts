@@ -5,10 +5,9 @@ import type { ChatFormat } from "../contracts/chat-format.js";
 import type { AdapterSource, ModelFiles, ModelSource } from "../contracts/model.js";
 import { InputError } from "../errors.js";
 import type { PluginInfo, Registry } from "../registry/registry.js";
-import { type AdapterConfig, readAdapterConfig } from "./adapter-config.js";
 import { FolderFiles, isStored, type StoredFiles, subfolderOf } from "./folder.js";
 import { GraphBuilder, type ModelGraph } from "./graph.js";
-import type { DownloadOptions } from "./hub.js";
+import type { DownloadOptions } from "./hub-files.js";
 import {
   ADAPTER_CONFIG_FILE,
   COMPANION_FILES,
@@ -17,12 +16,13 @@ import {
   readJsonObject,
   TEMPLATE_FILES,
 } from "./layout.js";
+import { type AdapterConfig, readAdapterConfig } from "./lora/config.js";
+import { openSavedAdapter } from "./lora/saved.js";
 import { outlineGraph } from "./outline.js";
-import { readQuantization } from "./quantization-config.js";
 import { locationOf } from "./save.js";
-import { openSavedAdapter } from "./saved-adapter.js";
-import { checkStorage } from "./stored-form.js";
 import { withConfiguredHead } from "./value-head.js";
+import { readQuantization } from "./weights/quantization-config.js";
+import { checkStorage } from "./weights/stored-form.js";
 
 /** The form of a model's id on the Hub. */
 export const HUB_ID = /^\w[\w.-]*\/\w[\w.-]*$/;
@@ -169,7 +169,7 @@ async function findStored(name: string, options: DownloadOptions): Promise<Store
   if (stats?.isDirectory()) return new FolderFiles(name);
   if (stats)
     throw new InputError(`${name} is a file. Give the folder that holds the model's ${CONFIG_FILE}.`);
-  return HUB_ID.test(name) ? (await import("./hub.js")).openHubModel(name, options) : undefined;
+  return HUB_ID.test(name) ? (await import("./hub-files.js")).openHubModel(name, options) : undefined;
 }
 
 async function readConfig(files: ModelFiles): Promise<Record<string, unknown>> {

@@ -1,5 +1,5 @@
 import type { ModelGraph } from "./graph.js";
-import { elementCount } from "./safetensors.js";
+import { elementCount } from "./weights/safetensors.js";
 
 /** How many numbers a model's weights hold. A tied weight counts once. */
 export interface ParameterCounts {

@@ -1,13 +1,13 @@
 import { mkdir, realpath, rm, writeFile } from "node:fs/promises";
 import { isAbsolute, join } from "node:path";
 import { stringify } from "lossless-json";
+import { removeLeftovers, writeAtomically } from "../atomic-file.js";
 import { isJsonObject } from "../chat/json-text.js";
 import { templateToSave } from "../chat/saved-template.js";
 import { convertTiktoken } from "../chat/tokenizer-files.js";
 import type { Dtype } from "../contracts/backend.js";
 import type { ModelFiles, ModelSource, WeightWriter } from "../contracts/model.js";
 import { InputError } from "../errors.js";
-import { removeLeftovers, writeAtomically } from "./atomic-file.js";
 import { FolderFiles } from "./folder.js";
 import {
   ADAPTER_CONFIG_FILE,
@@ -20,10 +20,10 @@ import {
   TEMPLATE_FILE,
   WEIGHTS_FILE,
 } from "./layout.js";
-import { withoutQuantization } from "./quantization-config.js";
-import { type TensorToWrite, writeSafetensors } from "./safetensors.js";
-import { tensorsToSave } from "./saved-tensors.js";
-import { readShardNames } from "./weights.js";
+import { readShardNames } from "./weights/files.js";
+import { withoutQuantization } from "./weights/quantization-config.js";
+import { type TensorToWrite, writeSafetensors } from "./weights/safetensors.js";
+import { tensorsToSave } from "./weights/saved-tensors.js";
 
 const SETTINGS_FILE = "tokenizer_config.json";
 

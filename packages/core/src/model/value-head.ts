@@ -1,10 +1,10 @@
 import { isJsonObject } from "../chat/json-text.js";
 import type { ModelSource } from "../contracts/model.js";
 import { InputError } from "../errors.js";
-import { LoraAdapter } from "./adapter.js";
 import type { ModelGraph } from "./graph.js";
 import { CLASSIFIER_SUFFIX, CONFIG_FILE, readJsonObject, VALUE_HEAD } from "./layout.js";
-import { withGiven } from "./weights.js";
+import { LoraAdapter } from "./lora/adapter.js";
+import { withGiven } from "./weights/files.js";
 
 /** The graph that a config calls for: the language model's own, or a sequence classifier's. */
 export function withConfiguredHead(graph: ModelGraph, config: Record<string, unknown>): ModelGraph {

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { writeAtomically } from "../model/atomic-file.js";
+import { writeAtomically } from "../atomic-file.js";
 import { publishFolder, removeFolder } from "./durable.js";
 import { CHECKPOINTS_FOLDER, checkpointPathIn } from "./layout.js";
 import { stepsIn } from "./logs.js";

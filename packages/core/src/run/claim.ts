@@ -3,7 +3,7 @@ import { readFileSync, readlinkSync } from "node:fs";
 import { readdir, readFile, stat } from "node:fs/promises";
 import { hostname } from "node:os";
 import { join } from "node:path";
-import { errorCode } from "../model/atomic-file.js";
+import { errorCode } from "../atomic-file.js";
 
 /** Who holds a claim is in its name, so it appears in one piece: machine, process id, process start, id. */
 const CLAIM = /^\.espalier-lock-(\w+)-(\d+)-(\w+)-(\w+)$/;

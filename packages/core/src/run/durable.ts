@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { mkdir, open, readdir, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { errorCode } from "../model/atomic-file.js";
+import { errorCode } from "../atomic-file.js";
 
 const SCRATCH_PREFIX = ".espalier-partial-";
 /** What `writeAtomically` calls `run.json` until it is whole. */

@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { mkdir, readdir, rmdir } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
+import { errorCode, removeLeftovers, writeAtomically } from "../atomic-file.js";
 import { InputError, messageOf } from "../errors.js";
-import { errorCode, removeLeftovers, writeAtomically } from "../model/atomic-file.js";
 import { type CheckpointState, Checkpoints } from "./checkpoints.js";
 import { holderOf, isClaim, isStopRequest } from "./claim.js";
 import { isScratch, publishFolder, removeScratch } from "./durable.js";

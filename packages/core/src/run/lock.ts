@@ -2,8 +2,8 @@ import { randomBytes } from "node:crypto";
 import { access, readdir, rm, truncate, utimes, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { errorCode } from "../atomic-file.js";
 import { InputError } from "../errors.js";
-import { errorCode } from "../model/atomic-file.js";
 import { type Claim, claimsOn, isStopRequest, newClaim, stopRequestPath } from "./claim.js";
 
 const HEARTBEAT_MS = 10_000;

@@ -1,11 +1,11 @@
 import { existsSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
+import { writeAtomically } from "../atomic-file.js";
 import type { Message } from "../contracts/chat.js";
 import { InputError } from "../errors.js";
 import { digestOf, type ImageFile, readImage } from "../images/file.js";
 import { imagePartsOf, withImageUrls } from "../images/parts.js";
-import { writeAtomically } from "../model/atomic-file.js";
 
 /** In a run's folder, the images of its logged episodes, each named by its SHA-256 and its format. */
 export const IMAGES_FOLDER = "images";

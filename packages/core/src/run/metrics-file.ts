@@ -2,7 +2,7 @@ import { createReadStream } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { removeLeftovers, writeAtomically } from "../model/atomic-file.js";
+import { removeLeftovers, writeAtomically } from "../atomic-file.js";
 import { type LoggedMetrics, parseMetricsLine } from "./last-metrics.js";
 import { METRICS_FILE } from "./logs.js";
 

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { mkdir } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { errorCode } from "../model/atomic-file.js";
+import { errorCode } from "../atomic-file.js";
 import { RUNS_FOLDER } from "../options/output-groups.js";
 
 /** At 4 bytes each, these fit any file system's limit on a name. */

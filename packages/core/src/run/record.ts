@@ -1,8 +1,8 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
+import { errorCode } from "../atomic-file.js";
 import { InputError } from "../errors.js";
-import { errorCode } from "../model/atomic-file.js";
 import { RECORD_FILE } from "./layout.js";
 
 /** The version of the run folder's layout that this code writes, and the newest that it reads. */

@@ -1,11 +1,11 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { writeAtomically } from "../atomic-file.js";
 import { firstAtLeast } from "../data/column.js";
 import { describeTask, originOf } from "../data/origin.js";
 import { taskAt } from "../data/task-list.js";
 import type { StoredTasks } from "../data/task-store.js";
 import { LineRanges } from "../line-ranges.js";
-import { writeAtomically } from "../model/atomic-file.js";
 
 /** Little-endian 32-bit numbers: for the data set and then `valPath`, a count and a checksum for each row. */
 const FILE = "rows.bin";

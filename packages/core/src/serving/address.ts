@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { createServer } from "node:net";
+import { errorCode } from "../atomic-file.js";
 import { InputError, messageOf } from "../errors.js";
-import { errorCode } from "../model/atomic-file.js";
 import { OptionError, type OptionsOutput } from "../options/parse.js";
 import { API_KEY, API_KEY_VARIABLE, serverOptions } from "../options/server-groups.js";
 

@@ -1,6 +1,6 @@
 import { type Server, type ServerOptions, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
-import { errorCode } from "../model/atomic-file.js";
+import { errorCode } from "../atomic-file.js";
 import { ApiError } from "../proxy/api-error.js";
 import type { Call } from "./call.js";
 import type { Metrics } from "./metrics.js";

@@ -1,5 +1,5 @@
 import { type FileHandle, open } from "node:fs/promises";
-import { errorCode, writeAll } from "../model/atomic-file.js";
+import { errorCode, writeAll } from "../atomic-file.js";
 
 /** The mode of the store's files. */
 export const PRIVATE_FILE = 0o600;

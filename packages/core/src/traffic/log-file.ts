@@ -1,6 +1,6 @@
 import { access, type FileHandle, open, rm } from "node:fs/promises";
 import { dirname } from "node:path";
-import { writeAll } from "../model/atomic-file.js";
+import { writeAll } from "../atomic-file.js";
 import { flush } from "../run/durable.js";
 import { PRIVATE_FILE } from "./file-access.js";
 import { encodeFrame, type Frame, type Label } from "./frame.js";

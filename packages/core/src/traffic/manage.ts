@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
+import { errorCode, writeAtomically } from "../atomic-file.js";
 import { completeHooks, type Hooks } from "../commands/hooks.js";
 import { InputError } from "../errors.js";
-import { errorCode, writeAtomically } from "../model/atomic-file.js";
 import { option, text } from "../options/define.js";
 import { OptionError, type OptionsInput, parseOptions } from "../options/parse.js";
 import { trafficOptions } from "../options/record-groups.js";

@@ -1,7 +1,7 @@
+import { errorCode } from "../atomic-file.js";
 import type { ChatTokenizer } from "../chat/tokenizer.js";
 import { completeHooks, type Hooks } from "../commands/hooks.js";
 import { InputError, messageOf } from "../errors.js";
-import { errorCode } from "../model/atomic-file.js";
 import { OptionError, type OptionsOutput } from "../options/parse.js";
 import { recordOptions } from "../options/record-groups.js";
 import { ApiError } from "../proxy/api-error.js";

@@ -1,6 +1,6 @@
 import { type FileHandle, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { writeAtomically } from "../model/atomic-file.js";
+import { writeAtomically } from "../atomic-file.js";
 import { PRIVATE_FILE, readRange, withFile, zeroRange } from "./file-access.js";
 import { bodyOf, decodeFrame, type Frame, HEADER_BYTES, type Key, PEEK_BYTES } from "./frame.js";
 import { scanFrames } from "./scan.js";

@@ -4,7 +4,7 @@ import type { Quantization } from "../contracts/backend.js";
 import type { ModelSource } from "../contracts/model.js";
 import { InputError } from "../errors.js";
 import type { Need } from "../loss/token-batch.js";
-import { newAdapter } from "../model/adapter.js";
+import { newAdapter } from "../model/lora/adapter.js";
 import { openModel } from "../model/open.js";
 import { locationOf } from "../model/save.js";
 import { requireLanguageModel, withValueHead } from "../model/value-head.js";

@@ -4,7 +4,7 @@ import type { BackendCapabilities } from "../contracts/backend.js";
 import type { VisionSettings } from "../contracts/images.js";
 import type { AdapterSource, ModelSource } from "../contracts/model.js";
 import { InputError } from "../errors.js";
-import { newAdapter } from "../model/adapter.js";
+import { newAdapter } from "../model/lora/adapter.js";
 import { openModel, openRoleAdapter } from "../model/open.js";
 import { withTrainedTower } from "../model/tower.js";
 import { requireLanguageModel } from "../model/value-head.js";

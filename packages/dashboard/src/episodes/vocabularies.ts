@@ -3,7 +3,7 @@ import { BoundedCache } from "../../../core/src/chat/bounded-cache.js";
 import { ChatTokenizer } from "../../../core/src/chat/tokenizer.js";
 import type { Vocabulary } from "../../../core/src/chat/vocabulary.js";
 import { messageOf } from "../../../core/src/errors.js";
-import { noWeights } from "../../../core/src/model/weights.js";
+import { noWeights } from "../../../core/src/model/weights/files.js";
 import { TOKENIZER_FOLDER } from "../../../core/src/run/layout.js";
 import type { ServedRun } from "../served-run.js";
 

@@ -1,7 +1,7 @@
 import { lstatSync, statSync } from "node:fs";
 import { join, resolve } from "node:path";
+import { errorCode } from "../../../../core/src/atomic-file.js";
 import { type Hooks, InputError, messageOf } from "../../../../core/src/index.js";
-import { errorCode } from "../../../../core/src/model/atomic-file.js";
 import { editorFiles, PROJECT_TSCONFIG, refreshEditorFiles } from "./editor-files.js";
 import { createFiles } from "./new-files.js";
 import { type Template, templateFiles } from "./templates.js";

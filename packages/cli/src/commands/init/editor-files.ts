@@ -1,6 +1,6 @@
 import { mkdir, readFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { writeAtomically } from "../../../../core/src/model/atomic-file.js";
+import { writeAtomically } from "../../../../core/src/atomic-file.js";
 import { configJsonSchema } from "../../project/json-schema.js";
 import { libraryRoot, PACKAGE_ROOT } from "./installation.js";
 

@@ -1,8 +1,8 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
+import { errorCode, writeAtomically } from "../../atomic-file.js";
 import { InputError, messageOf } from "../../errors.js";
-import { errorCode, writeAtomically } from "../../model/atomic-file.js";
 
 const FORMAT_VERSION = 1;
 /** How many versions without a folder are still listed. */

@@ -3,8 +3,8 @@ import { readdir, readFile, rm, unlink } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
+import { writeAtomically } from "../../atomic-file.js";
 import { InputError, messageOf } from "../../errors.js";
-import { writeAtomically } from "../../model/atomic-file.js";
 import { type Claim, holderOf } from "../../run/claim.js";
 import type { VersionStore } from "./store.js";
 

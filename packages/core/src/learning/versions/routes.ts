@@ -1,4 +1,4 @@
-import { errorCode } from "../../model/atomic-file.js";
+import { errorCode } from "../../atomic-file.js";
 import { ApiError } from "../../proxy/api-error.js";
 import type { Route } from "../../serving/contracts.js";
 import { DamagedVersion, UnavailableVersion, type Version } from "./catalog.js";

@@ -1,7 +1,7 @@
 import { mkdir, readdir } from "node:fs/promises";
 import { join, resolve } from "node:path";
+import { removeLeftovers } from "../../atomic-file.js";
 import { InputError, messageOf } from "../../errors.js";
-import { removeLeftovers } from "../../model/atomic-file.js";
 import { publishFolder, removeFolder, removeScratch } from "../../run/durable.js";
 import { RunLock } from "../../run/lock.js";
 import {

@@ -1,9 +1,9 @@
 import type { ModelHandle } from "../../contracts/backend.js";
 import type { ModelSource } from "../../contracts/model.js";
 import { messageOf } from "../../errors.js";
-import { readAdapterConfig } from "../../model/adapter-config.js";
 import { FolderFiles } from "../../model/folder.js";
-import { openSavedAdapter } from "../../model/saved-adapter.js";
+import { readAdapterConfig } from "../../model/lora/config.js";
+import { openSavedAdapter } from "../../model/lora/saved.js";
 import type { Lease, Reading, Route, ServedModels, ServerExtension } from "../../serving/contracts.js";
 import { Slots } from "../../slots.js";
 import type { Entry, GateResult, Origin, Version } from "./catalog.js";

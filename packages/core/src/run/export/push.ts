@@ -4,8 +4,8 @@ import { pathToFileURL } from "node:url";
 import { type CommitOperation, commit, createRepo, HubApiError, modelInfo } from "@huggingface/hub";
 import type { Hooks } from "../../commands/hooks.js";
 import { InputError } from "../../errors.js";
-import { HubAccount } from "../../model/hub-account.js";
-import { isOffline, readEndpoint, readToken } from "../../model/hub-settings.js";
+import { HubAccount } from "../../hub/account.js";
+import { isOffline, readEndpoint, readToken } from "../../hub/settings.js";
 import { exportError } from "./options.js";
 
 /** The files that decide what a loader takes a folder for. Old ones would win over new ones, or mix with them. */

@@ -2,9 +2,8 @@ import { createWriteStream, existsSync } from "node:fs";
 import { type FileHandle, mkdir, open } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
+import { errorCode } from "../../atomic-file.js";
 import { InputError } from "../../errors.js";
-import { QUANTIZE_KEY } from "../../model/adapter.js";
-import { errorCode } from "../../model/atomic-file.js";
 import {
   ADAPTER_CONFIG_FILE,
   ADAPTER_WEIGHTS_FILE,
@@ -12,7 +11,8 @@ import {
   CONFIG_FILE,
   WEIGHTS_FILE,
 } from "../../model/layout.js";
-import { SafetensorsFile } from "../../model/safetensors.js";
+import { QUANTIZE_KEY } from "../../model/lora/adapter.js";
+import { SafetensorsFile } from "../../model/weights/safetensors.js";
 import { savedRoles } from "../../training/folders.js";
 
 const CHUNK_BYTES = 8 * 1024 * 1024;

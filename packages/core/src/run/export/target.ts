@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { mkdir, readdir, rename } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { errorCode } from "../../atomic-file.js";
 import { InputError, messageOf } from "../../errors.js";
-import { errorCode } from "../../model/atomic-file.js";
 import { ADAPTER_CONFIG_FILE, CONFIG_FILE } from "../../model/layout.js";
 import { flush, flushFolder, isScratch, withScratch } from "../durable.js";
 
