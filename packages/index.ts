@@ -5,6 +5,7 @@ import * as espalier from "./index.js";
 
 export * from "./agents/src/index.js";
 export * from "./algorithms/src/index.js";
+export { formatProfile } from "./cli/src/profile-table.js";
 export * from "./core/src/index.js";
 export * from "./models/src/index.js";
 export * from "./rewards/src/index.js";

@@ -1,5 +1,5 @@
 import { loadProject } from "../../packages/cli/src/project/index.js";
-import { describeProblem, ProblemsError } from "../../packages/core/src/problems.js";
+import { describeProblem, ProblemsError } from "../../packages/core/src/problems/problems.js";
 import "../../packages/index.js";
 import { userFolder } from "./user-folder.js";
 

@@ -1,6 +1,6 @@
 import { rowToTask } from "../../packages/core/src/data/row.js";
 import { readSource, type SourceOptions, type SourceRow } from "../../packages/core/src/data/source.js";
-import { describeProblem } from "../../packages/core/src/problems.js";
+import { describeProblem } from "../../packages/core/src/problems/problems.js";
 import { userFolder } from "./user-folder.js";
 
 /** All the rows at a path, with what was said about them. */

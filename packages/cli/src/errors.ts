@@ -1,7 +1,7 @@
 import { inspect } from "node:util";
 import { OptionError } from "../../core/src/host.js";
 import { InputError, messageOf } from "../../core/src/index.js";
-import { describeProblem, type Problem, ProblemsError } from "../../core/src/problems.js";
+import { describeProblem, type Problem, ProblemsError } from "../../core/src/problems/problems.js";
 import { hideRemembered } from "../../core/src/run/secrets.js";
 
 const MOST_LINES = 2;

@@ -1,11 +1,11 @@
 import {
   type EvalMetrics,
-  formatProfile,
   type ProgressEvent,
   type StepMetrics,
   type TransferProgress,
 } from "../../core/src/index.js";
 import { formatBytes, formatCount, formatDuration } from "./format.js";
+import { formatProfile } from "./profile-table.js";
 import type { Terminal } from "./terminal.js";
 
 /** Speed is a mean over this many steps. The trend compares them with as many before. */

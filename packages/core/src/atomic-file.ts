@@ -25,7 +25,7 @@ export async function writeAtomically(
     await rm(partial, { force: true });
     throw error;
   }
-  await syncFolder(dirname(path));
+  await flush(dirname(path));
 }
 
 /** Makes `path` a symbolic link. If it is one already, there is no moment at which it is absent. */
@@ -60,17 +60,16 @@ export async function writeAll(file: FileHandle, bytes: Uint8Array, position?: n
   }
 }
 
-/** A rename survives a power cut only once its folder is synced. */
-async function syncFolder(path: string): Promise<void> {
-  let folder: FileHandle | undefined;
+/** Waits until a file, or a folder's list of names, is on disk. Only then will a rename outlast a crash. */
+export async function flush(path: string): Promise<void> {
+  const file = await open(path, "r");
   try {
-    folder = await open(path, "r");
-    await folder.sync();
+    await file.sync();
   } catch (error) {
-    // Windows and some network file systems cannot sync a folder.
+    // Some network file systems cannot flush a folder.
     if (!["EINVAL", "ENOTSUP", "EISDIR", "EPERM"].includes(errorCode(error) ?? "")) throw error;
   } finally {
-    await folder?.close();
+    await file.close();
   }
 }
 

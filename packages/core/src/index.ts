@@ -9,12 +9,13 @@ export { outlineJson, parseJsonObject } from "./chat/json-text.js";
 export { overlap } from "./chat/text-stream.js";
 export type { ChatTokenizer } from "./chat/tokenizer.js";
 export { type CheckResult, checkTraining } from "./commands/check.js";
-export type { EvalResult } from "./commands/eval-summary.js";
 export { evaluate } from "./commands/evaluate.js";
 export type { Hooks, ProgressEvent } from "./commands/hooks.js";
 export { type ModelServer, serve } from "./commands/serve.js";
-export type { StepMetrics } from "./commands/step-report.js";
 export { type TrainResult, train } from "./commands/train.js";
+export { LimitedWorker } from "./concurrency/limited-worker.js";
+export { unlessAborted, withAnySignal } from "./concurrency/signals.js";
+export { Slots } from "./concurrency/slots.js";
 export type * from "./contracts/backend.js";
 export type * from "./contracts/chat.js";
 export type * from "./contracts/chat-format.js";
@@ -31,9 +32,9 @@ export { describeTask, type LoadTasksOptions, loadTasks, messagesIn } from "./da
 export type { EpisodeGroup, EpisodeResult, RecordedTurn, RunEpisodesOptions } from "./episodes/index.js";
 export * from "./errors.js";
 export type { EvalMetrics } from "./evals/metrics.js";
+export type { EvalResult } from "./evals/summary.js";
 export { httpDispatcher } from "./http-dispatcher.js";
 export type { SequenceImage } from "./images/sequence-image.js";
-export { LimitedWorker } from "./limited-worker.js";
 export type * from "./loss/algorithm.js";
 export * from "./loss/policy-gradient.js";
 export { type Recombination, recombine } from "./loss/recombine.js";
@@ -47,6 +48,7 @@ export {
   type ValueLoss,
 } from "./loss/token-batch.js";
 export * from "./loss/vec.js";
+export type { StepMetrics } from "./metrics/step-report.js";
 export * from "./model/graph.js";
 export { newAdapter } from "./model/lora/adapter.js";
 export { openModel } from "./model/open.js";
@@ -67,7 +69,8 @@ export type {
   ServeConfig,
   TrainConfig,
 } from "./options/commands.js";
-export { type Problem, ProblemsError } from "./problems.js";
+export { type Problem, ProblemsError } from "./problems/problems.js";
+export type { Profile, ProfileEntry } from "./profile/profiler.js";
 export { HostedClient, type HostedClientOptions } from "./proxy/hosted-client.js";
 export { HostedError } from "./proxy/hosted-error.js";
 export { dispatcherFor, retryAfterSeconds } from "./proxy/hosted-http.js";
@@ -78,14 +81,10 @@ export { findRun, listRuns, type RunSummary } from "./run/reader.js";
 export { isSecretName } from "./run/secrets.js";
 export { type RunStatus, runStatus } from "./run/status.js";
 export { type StopConfig, type StopResult, stopRun } from "./run/stop.js";
-export { unlessAborted, withAnySignal } from "./signals.js";
-export { Slots } from "./slots.js";
 export type { AnnotateOptions, CriticStepOptions, TrainStepOptions } from "./training/call-options.js";
 export type { Classifier } from "./training/classifier.js";
 export { type Launch, launchOf } from "./training/launch.js";
 export type { TrainerOptions } from "./training/options.js";
-export { formatProfile } from "./training/profile-table.js";
-export type { Profile, ProfileEntry } from "./training/profiler.js";
 export type { Prompt, Rollout, RolloutSequence } from "./training/rollout-batch.js";
 export type { RolloutSession } from "./training/rollout-session.js";
 export type { RolloutOptions } from "./training/sampler.js";

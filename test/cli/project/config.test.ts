@@ -4,7 +4,7 @@ import { checkProject } from "../../../packages/cli/src/project/check.js";
 import { readProject } from "../../../packages/cli/src/project/load.js";
 import { parseTrainConfig, trainOptions } from "../../../packages/core/src/options/commands.js";
 import { OptionError } from "../../../packages/core/src/options/parse.js";
-import { ProblemsError } from "../../../packages/core/src/problems.js";
+import { ProblemsError } from "../../../packages/core/src/problems/problems.js";
 import { loadedProject, problemLines, projectProblems } from "../../support/project-folder.js";
 import { userFolder } from "../../support/user-folder.js";
 

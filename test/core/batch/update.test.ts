@@ -15,7 +15,7 @@ import { describe, expect, it, vi } from "vitest";
 import type { BatchModels } from "../../../packages/core/src/batch/parts.js";
 import { chainToSequence } from "../../../packages/core/src/batch/turn-sequences.js";
 import { type UpdateSettings, update } from "../../../packages/core/src/batch/update.js";
-import { untimed } from "../../../packages/core/src/timer.js";
+import { untimed } from "../../../packages/core/src/profile/timer.js";
 
 const CAPABLE = { constraints: true, entropy: true, exactLogprobs: true };
 

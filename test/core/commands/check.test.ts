@@ -2,7 +2,7 @@ import { readdirSync } from "node:fs";
 import { basename } from "node:path";
 import { expect, test, vi } from "vitest";
 import { checkTraining } from "../../../packages/core/src/commands/check.js";
-import { describeProblem, type Problem } from "../../../packages/core/src/problems.js";
+import { describeProblem, type Problem } from "../../../packages/core/src/problems/problems.js";
 import { evaluate, reward, type Task, type TrainConfig, train } from "../../../packages/index.js";
 import { userFolder } from "../../support/user-folder.js";
 

@@ -1,7 +1,7 @@
 import { Registry, type Score } from "espalier-rl";
 import { expect, it, vi } from "vitest";
 import { EpisodePlan } from "../../../packages/core/src/episodes/plan.js";
-import { ProblemList } from "../../../packages/core/src/problem-list.js";
+import { ProblemList } from "../../../packages/core/src/problems/problem-list.js";
 import { runScenario, type Scenario } from "../../support/episode-bench.js";
 
 const one = async (scenario: Scenario) => (await runScenario(scenario)).episodes[0];

@@ -1,6 +1,6 @@
 import { InputError } from "../../../core/src/index.js";
-import { nearest } from "../../../core/src/nearest.js";
 import { option, text } from "../../../core/src/options/define.js";
+import { nearest } from "../../../core/src/problems/nearest.js";
 import type { CommandDefinition } from "../command.js";
 import { formatColumns } from "../format.js";
 import { shellPath } from "../shell-path.js";

@@ -1,7 +1,7 @@
 import { basename, dirname, resolve } from "node:path";
 import { InputError } from "../../../core/src/errors.js";
 import { option, toggle } from "../../../core/src/options/define.js";
-import { ProblemsError } from "../../../core/src/problems.js";
+import { ProblemsError } from "../../../core/src/problems/problems.js";
 import { launchOf } from "../../../core/src/training/launch.js";
 import type { CommandContext, CommandDefinition } from "../command.js";
 import { problemsOf } from "../errors.js";

@@ -1,6 +1,6 @@
 import { checkTraining } from "../../../core/src/commands/check.js";
 import type { HostHooks } from "../../../core/src/commands/hooks.js";
-import { describeProblem, type Problem, ProblemsError } from "../../../core/src/problems.js";
+import { describeProblem, type Problem, ProblemsError } from "../../../core/src/problems/problems.js";
 import { problemsOf } from "../errors.js";
 import type { Project } from "./load.js";
 

@@ -14,7 +14,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { ProgressEvent } from "../../../core/src/commands/hooks.js";
 import { InputError, messageOf } from "../../../core/src/errors.js";
-import { type Problem, ProblemsError } from "../../../core/src/problems.js";
+import { type Problem, ProblemsError } from "../../../core/src/problems/problems.js";
 import { LOG_FILE } from "../../../core/src/run/layout.js";
 import type { CommandContext } from "../command.js";
 import { problemsOf } from "../errors.js";

@@ -1,9 +1,9 @@
-import { unusedByRowLearner } from "../../../core/src/commands/contradictions.js";
 import { PLAYING_KINDS, unusedWithTraffic } from "../../../core/src/from-traffic/contradictions.js";
 import { needsOf } from "../../../core/src/loss/declared.js";
 import { episodeFlags } from "../../../core/src/options/commands.js";
 import { fromTrafficOptions } from "../../../core/src/options/from-traffic-groups.js";
 import { EPISODE_KINDS } from "../../../core/src/options/plugin-flags.js";
+import { unusedByRowLearner } from "../../../core/src/planning/contradictions.js";
 import { type PluginOptionValues, Registry } from "../../../core/src/registry/index.js";
 import { chooseAgent, hasValue } from "../../../core/src/registry/selection.js";
 import type { Reading } from "./shorthands.js";

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { basename, isAbsolute } from "node:path";
 import { pluginPathOptions, type TrainConfig } from "../../../core/src/options/commands.js";
-import { type Problem, ProblemsError } from "../../../core/src/problems.js";
+import { type Problem, ProblemsError } from "../../../core/src/problems/problems.js";
 import { Registry } from "../../../core/src/registry/index.js";
 import { Draft } from "./draft.js";
 import { readEvals } from "./eval-list.js";

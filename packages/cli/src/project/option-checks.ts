@@ -4,7 +4,7 @@ import { z } from "zod";
 import { option } from "../../../core/src/options/define.js";
 import { parseOptions } from "../../../core/src/options/parse.js";
 import { RepeatedFlag } from "../../../core/src/options/plugin-flags.js";
-import type { Problem } from "../../../core/src/problems.js";
+import type { Problem } from "../../../core/src/problems/problems.js";
 import type { PluginKind, Registry } from "../../../core/src/registry/index.js";
 import { problemsOf } from "../errors.js";
 import type { Method } from "./idle-keys.js";

@@ -1,6 +1,6 @@
 import { basename } from "node:path";
 import { InputError } from "../../../core/src/errors.js";
-import type { Problem } from "../../../core/src/problems.js";
+import type { Problem } from "../../../core/src/problems/problems.js";
 import type { PluginKind, Registry } from "../../../core/src/registry/index.js";
 import { hasValue } from "../../../core/src/registry/selection.js";
 import { findPluginFile, lookalikeFiles } from "./folder.js";

@@ -1,7 +1,7 @@
 import type { BackendCapabilities, ModelHandle, PassLimits } from "../contracts/backend.js";
 import { InputError } from "../errors.js";
 import type { Need } from "../loss/token-batch.js";
-import type { Timer } from "../timer.js";
+import type { Timer } from "../profile/timer.js";
 import type { ScoreSettings } from "./scores.js";
 import type { TrainSequence } from "./train-sequence.js";
 import { checkBatch, type ModelLimits, PER_TOKEN_FIELDS } from "./validate.js";

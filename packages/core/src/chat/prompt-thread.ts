@@ -1,6 +1,6 @@
+import { LimitedWorker } from "../concurrency/limited-worker.js";
 import { InputError } from "../errors.js";
 import { imagePartsOf, withImageUrls } from "../images/parts.js";
-import { LimitedWorker } from "../limited-worker.js";
 import { cannotFit, plainMessage } from "./messages.js";
 import type { Answer, ChatQuestion, Question } from "./prompt-worker.js";
 import type { ChatTokenizer, Prompt } from "./tokenizer.js";

@@ -1,11 +1,11 @@
 import { messageOf } from "../errors.js";
 import type { TrainConfig } from "../options/commands.js";
-import type { Problem } from "../problems.js";
-import { Checking } from "./checking.js";
+import { Checking } from "../planning/checking.js";
+import { examineRun } from "../planning/run-plan.js";
+import type { Problem } from "../problems/problems.js";
 import { CommandModel } from "./command-model.js";
 import { completeHooks, type Hooks } from "./hooks.js";
 import { withResources } from "./resources.js";
-import { examineRun } from "./run-plan.js";
 
 /** What `checkTraining` found. */
 export interface CheckResult {

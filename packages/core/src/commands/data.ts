@@ -5,7 +5,7 @@ import { dataOptions } from "../options/data-groups.js";
 import { count, infoOf, option } from "../options/define.js";
 import { limitOptions, pluginOptions } from "../options/groups.js";
 import { type OptionsInput, parseOptions } from "../options/parse.js";
-import { type Problem, ProblemsError } from "../problems.js";
+import { type Problem, ProblemsError } from "../problems/problems.js";
 import { Registry } from "../registry/index.js";
 import type { Hooks } from "./hooks.js";
 

@@ -6,23 +6,24 @@ import type { Task } from "../contracts/plugins.js";
 import { describeTask } from "../data/tasks.js";
 import type { EpisodeResult } from "../episodes/index.js";
 import { InputError } from "../errors.js";
+import { chainsOf } from "../evals/sft-rows.js";
 import type { TrafficMethod } from "../from-traffic/method.js";
 import { scoreTraffic } from "../from-traffic/score.js";
+import { isJudged } from "../metrics/episode-measures.js";
+import { hasNamedRole } from "../metrics/role-metrics.js";
 import type { TrainConfig } from "../options/commands.js";
 import { requestLimitOptions } from "../options/groups.js";
 import { pickOptions } from "../options/parse.js";
 import { modelOptions } from "../options/trainer-groups.js";
+import { checkPrompts } from "../planning/check-prompts.js";
+import { blamingPlugins, planRun, type RunPlan } from "../planning/run-plan.js";
+import { type Workload } from "../planning/workload.js";
 import { withoutSecrets } from "../run/secrets.js";
 import { joinLaunchedRanks } from "../training/launch.js";
 import type { Trainer } from "../training/trainer.js";
 import { CommandModel } from "./command-model.js";
-import { isJudged } from "./episode-measures.js";
 import { completeHooks, type Hooks, type HostHooks } from "./hooks.js";
 import { withResources } from "./resources.js";
-import { hasNamedRole } from "./role-metrics.js";
-import { blamingPlugins, planRun, type RunPlan } from "./run-plan.js";
-import { chainsOf } from "./sft-rows.js";
-import { checkPrompts, type Workload } from "./workload.js";
 
 /** How much to try. */
 export interface DryRunSize {

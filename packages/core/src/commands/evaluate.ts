@@ -2,21 +2,22 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { messageOf } from "../errors.js";
 import { EpisodeFile } from "../evals/episode-file.js";
+import { NewFile } from "../evals/new-file.js";
 import { playEval } from "../evals/play.js";
+import { SftFile } from "../evals/sft-file.js";
+import type { EvalResult } from "../evals/summary.js";
 import { type EvalConfig, evalOptions, frozenModelOptions } from "../options/commands.js";
 import type { evalOutputOptions } from "../options/eval-groups.js";
 import { requestLimitOptions } from "../options/groups.js";
 import { OptionError, pickOptions } from "../options/parse.js";
+import { checkPrompts } from "../planning/check-prompts.js";
+import { planEvaluation } from "../planning/run-plan.js";
+import { samplingOf } from "../planning/workload.js";
 import { optionScrubber } from "../run/marked-options.js";
 import { joinLaunchedRanks } from "../training/launch.js";
 import { CommandModel } from "./command-model.js";
-import type { EvalResult } from "./eval-summary.js";
 import { completeHooks, type Hooks } from "./hooks.js";
-import { NewFile } from "./new-file.js";
 import { type Resources, withResources } from "./resources.js";
-import { planEvaluation } from "./run-plan.js";
-import { SftFile } from "./sft-file.js";
-import { checkPrompts, samplingOf } from "./workload.js";
 
 /** Runs the agent and rewards on every task without training, as `espalier eval` does. */
 export async function evaluate(config: EvalConfig, given: Hooks = {}): Promise<EvalResult> {

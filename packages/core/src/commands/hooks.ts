@@ -1,8 +1,8 @@
 import type { TransferProgress } from "../contracts/model.js";
 import type { EvalMetrics } from "../evals/metrics.js";
+import type { StepMetrics } from "../metrics/step-report.js";
+import type { Profile } from "../profile/profiler.js";
 import type { Registry } from "../registry/index.js";
-import type { Profile } from "../training/profiler.js";
-import type { StepMetrics } from "./step-report.js";
 
 /** Something that a command has done, or is about to do. */
 export type ProgressEvent =

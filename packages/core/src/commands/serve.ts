@@ -10,6 +10,8 @@ import {
 import { OptionError, parseKnownOptions, pickOptions } from "../options/parse.js";
 import { loadLimitOptions, serverOptions } from "../options/server-groups.js";
 import { modelOptions } from "../options/trainer-groups.js";
+import { requireLocalWeights } from "../planning/backend-needs.js";
+import { samplingOf } from "../planning/workload.js";
 import { httpSettings } from "../proxy/listen.js";
 import { AccessLog } from "../serving/access-log.js";
 import { openAdapters } from "../serving/adapters.js";
@@ -19,11 +21,9 @@ import { joinModels, serveAdapter, servePolicy } from "../serving/served-models.
 import type { ApiServer } from "../serving/server.js";
 import { openRecorder } from "../traffic/index.js";
 import { joinLaunchedRanks } from "../training/launch.js";
-import { requireLocalWeights } from "./backend-needs.js";
 import { CommandModel } from "./command-model.js";
 import { completeHooks, type Hooks } from "./hooks.js";
 import { Resources } from "./resources.js";
-import { samplingOf } from "./workload.js";
 
 /** A server that is ready for requests. */
 export interface ModelServer {

@@ -1,24 +1,25 @@
 import { existsSync } from "node:fs";
+import { withAnySignal } from "../concurrency/signals.js";
 import { withPluginLine } from "../episodes/index.js";
 import type { TrainConfig } from "../options/commands.js";
 import { requestLimitOptions } from "../options/groups.js";
 import { outputOptions } from "../options/output-groups.js";
 import { parseKnownOptions, pickOptions } from "../options/parse.js";
+import { checkPrompts } from "../planning/check-prompts.js";
+import { blamingPlugins, planRun } from "../planning/run-plan.js";
+import { withToolFlags } from "../planning/workload.js";
 import type { RunFolder } from "../run/folder.js";
 import { identifyRun, type RunIdentity } from "../run/identity.js";
 import { comparedOptions } from "../run/marked-options.js";
 import { planBeginning, takeNamedFolder, takeResumableFolder } from "../run/open.js";
 import { pruningNotice } from "../run/pruning-notice.js";
 import type { BestCheckpoint } from "../run/record.js";
-import { withAnySignal } from "../signals.js";
 import { joinLaunchedRanks } from "../training/launch.js";
+import { trainingLoop } from "../training-loop/training-loop.js";
+import { TrainingRun } from "../training-loop/training-run.js";
 import { CommandModel } from "./command-model.js";
 import { completeHooks, type Hooks } from "./hooks.js";
 import { type Resources, withResources } from "./resources.js";
-import { blamingPlugins, planRun } from "./run-plan.js";
-import { trainingLoop } from "./training-loop.js";
-import { TrainingRun } from "./training-run.js";
-import { checkPrompts, withToolFlags } from "./workload.js";
 
 /** How a run ended, if it did not fail. */
 export type TrainResult = {

@@ -1,6 +1,6 @@
 import type { TransferProgress } from "../contracts/model.js";
 import { InputError } from "../errors.js";
-import { type Problem, ProblemsError } from "../problems.js";
+import { type Problem, ProblemsError } from "../problems/problems.js";
 import { parseHubId } from "./datasets/hub-id.js";
 import { type Dataset, filesOfSplit } from "./datasets/layout.js";
 import { openLocalDataset } from "./datasets/local-dataset.js";

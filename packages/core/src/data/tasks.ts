@@ -1,7 +1,7 @@
 import type { Message } from "../contracts/chat.js";
 import type { DatasetLoader, Task } from "../contracts/plugins.js";
 import { InputError, messageOf } from "../errors.js";
-import { type Problem, ProblemsError } from "../problems.js";
+import { type Problem, ProblemsError } from "../problems/problems.js";
 import { Registry } from "../registry/registry.js";
 import { describeTask, setOrigin } from "./origin.js";
 import { parseMessages, rowToTask } from "./row.js";

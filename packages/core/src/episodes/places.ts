@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { Slots } from "../slots.js";
+import { Slots } from "../concurrency/slots.js";
 
 /** More conversations than this, for each of the engine's places, would push each other out of its cache. */
 const EPISODES_PER_PLACE = 4;

@@ -1,6 +1,6 @@
 import type { Task } from "../contracts/plugins.js";
 import { InputError } from "../errors.js";
-import type { ProblemList } from "../problem-list.js";
+import type { ProblemList } from "../problems/problem-list.js";
 import type { Registry } from "../registry/registry.js";
 import { chooseAgent } from "../registry/selection.js";
 import { ToolOffer } from "../tools/offer.js";

@@ -1,10 +1,10 @@
 import { BoundedCache } from "../chat/bounded-cache.js";
+import { unlessAborted } from "../concurrency/signals.js";
 import type { ChecksTasks, Task } from "../contracts/plugins.js";
 import type { SourcedTool } from "../contracts/tools.js";
 import type { TaskList } from "../data/task-list.js";
 import { TaskSet } from "../data/task-set.js";
 import type { Registry } from "../registry/registry.js";
-import { unlessAborted } from "../signals.js";
 import type { OfferedTool } from "../tools/offer.js";
 import { EpisodePlan, type PluginChoice } from "./plan.js";
 import { RunState } from "./run-state.js";

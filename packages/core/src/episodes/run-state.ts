@@ -1,10 +1,10 @@
 import { availableParallelism } from "node:os";
+import { once } from "../concurrency/once.js";
+import { Slots } from "../concurrency/slots.js";
 import type { Task } from "../contracts/plugins.js";
 import { TaskSet } from "../data/task-set.js";
-import { once } from "../once.js";
 import type { Registry } from "../registry/registry.js";
 import { type ChosenSandbox, chooseSandbox, type SandboxDemand } from "../sandbox/choose.js";
-import { Slots } from "../slots.js";
 
 const states = new WeakMap<Registry, RunState>();
 

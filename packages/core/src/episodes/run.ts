@@ -1,15 +1,15 @@
+import type { Lend } from "../concurrency/slots.js";
 import type { SamplingParams } from "../contracts/chat.js";
 import type { AgentContext, Task } from "../contracts/plugins.js";
 import type { SandboxLimits } from "../contracts/sandbox.js";
 import { describeTask } from "../data/tasks.js";
 import { InputError } from "../errors.js";
-import { ProblemList } from "../problem-list.js";
+import { ProblemList } from "../problems/problem-list.js";
+import { untimed } from "../profile/timer.js";
 import type { SessionLimits } from "../proxy/session.js";
 import { randomKey } from "../random.js";
 import type { Registry } from "../registry/registry.js";
 import { secretScrubber } from "../run/secrets.js";
-import type { Lend } from "../slots.js";
-import { untimed } from "../timer.js";
 import { failingCallsWarning } from "../tools/uses.js";
 import { hideSecrets } from "./blame.js";
 import { episodeSlots, mostUnderWay } from "./places.js";

@@ -1,7 +1,7 @@
 import type { ChecksTasks, CheckTasksContext, Task } from "../contracts/plugins.js";
 import { describeTask } from "../data/tasks.js";
 import { InputError, messageOf } from "../errors.js";
-import type { ProblemList } from "../problem-list.js";
+import type { ProblemList } from "../problems/problem-list.js";
 import { withPluginLine } from "./blame.js";
 
 /** Each refusal costs an exception or two, and this many have made the point. */

@@ -1,7 +1,7 @@
-import { episodeLines, type LineSettings } from "../commands/episode-line.js";
-import type { NewFile } from "../commands/new-file.js";
 import type { EpisodeGroup } from "../episodes/index.js";
+import { episodeLines, type LineSettings } from "../run/episode-line.js";
 import { withImagesStored } from "../run/logged-images.js";
+import type { NewFile } from "./new-file.js";
 
 /** Writes an evaluation's episodes as a training step's are written, without advantages or sequences. */
 export class EpisodeFile {

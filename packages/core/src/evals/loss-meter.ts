@@ -1,8 +1,8 @@
-import { Means } from "../commands/means.js";
 import type { Task } from "../contracts/plugins.js";
 import type { EpisodeGroup } from "../episodes/index.js";
 import { InputError } from "../errors.js";
 import type { Algorithm, StepContext } from "../loss/algorithm.js";
+import { Means } from "../metrics/means.js";
 import type { EvalMetrics } from "./metrics.js";
 
 /** Measures an algorithm's loss on held-out rows, some at a time, with no gradient. */

@@ -1,5 +1,5 @@
-import type { EvalResult } from "../commands/eval-summary.js";
 import type { AlgorithmMetrics } from "../loss/algorithm.js";
+import type { EvalResult } from "./summary.js";
 
 /** What a run measured of one step's weights. */
 export interface EvalMetrics {

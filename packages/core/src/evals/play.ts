@@ -1,8 +1,8 @@
-import { type EvalResult, EvalSummary } from "../commands/eval-summary.js";
 import type { TaskList } from "../data/task-list.js";
 import type { EpisodeGroup, RunEpisodesOptions } from "../episodes/index.js";
 import { InputError } from "../errors.js";
 import type { Trainer } from "../training/trainer.js";
+import { type EvalResult, EvalSummary } from "./summary.js";
 
 /** How to evaluate some tasks. */
 export interface EvalSettings {

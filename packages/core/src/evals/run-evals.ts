@@ -1,12 +1,12 @@
-import type { StepMetrics } from "../commands/step-report.js";
-import type { RunParts } from "../commands/training-run.js";
 import type { RunEpisodesOptions } from "../episodes/index.js";
 import { withPluginLine } from "../episodes/index.js";
 import { messageOf } from "../errors.js";
 import type { Warn } from "../loggers/queue.js";
+import type { StepMetrics } from "../metrics/step-report.js";
 import { digestOf } from "../run/identity.js";
 import { lastMetrics } from "../run/last-metrics.js";
 import { optionScrubber } from "../run/marked-options.js";
+import type { RunParts } from "../training-loop/training-run.js";
 import { cutEvalsAfter } from "./layout.js";
 import type { EvalMetrics } from "./metrics.js";
 import { measureSet, type RunSet, setsOf } from "./run-set.js";

@@ -1,14 +1,14 @@
 import { rm } from "node:fs/promises";
-import { isJudged } from "../commands/episode-measures.js";
-import { NewFile } from "../commands/new-file.js";
-import type { RunParts } from "../commands/training-run.js";
 import type { TaskList } from "../data/task-list.js";
 import type { EpisodeGroup, RunEpisodesOptions } from "../episodes/index.js";
+import { isJudged } from "../metrics/episode-measures.js";
 import { type EvalSet, HELD_OUT } from "../options/eval-sets.js";
+import type { RunParts } from "../training-loop/training-run.js";
 import { EpisodeFile } from "./episode-file.js";
 import { evalEpisodesPath } from "./layout.js";
 import { LossMeter } from "./loss-meter.js";
 import type { EvalMetrics } from "./metrics.js";
+import { NewFile } from "./new-file.js";
 import { playEval } from "./play.js";
 
 /** How many rows are held as tokens at once. */

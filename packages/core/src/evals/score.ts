@@ -1,9 +1,9 @@
-import { usualKs } from "../commands/eval-summary.js";
 import { scalarsOf } from "../loggers/scalars.js";
 import type { Algorithm } from "../loss/algorithm.js";
 import type { TrainOptions } from "../options/commands.js";
 import { HELD_OUT } from "../options/eval-sets.js";
 import type { EvalMetrics } from "./metrics.js";
+import { usualKs } from "./summary.js";
 
 /** How good one step's weights are. */
 export interface Score {

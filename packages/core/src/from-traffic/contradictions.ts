@@ -1,9 +1,9 @@
-import type { RunChoices } from "../commands/contradictions.js";
 import { PolicyGradient } from "../loss/policy-gradient.js";
 import { fromTrafficOptions } from "../options/from-traffic-groups.js";
 import { samplingOptions } from "../options/groups.js";
 import { EPISODE_KINDS } from "../options/plugin-flags.js";
 import { toolOptions } from "../options/tool-groups.js";
+import type { RunChoices } from "../planning/contradictions.js";
 import { hasValue } from "../registry/selection.js";
 import { playsEvals } from "./plan.js";
 

@@ -1,11 +1,11 @@
-import type { Checking } from "../commands/checking.js";
-import { givenFlags } from "../commands/idle-flags.js";
 import type { StoredTasks } from "../data/task-store.js";
 import { buildRewards } from "../episodes/run.js";
 import type { Algorithm } from "../loss/algorithm.js";
 import { PolicyGradient } from "../loss/policy-gradient.js";
 import { recombine } from "../loss/recombine.js";
 import type { TrainOptions } from "../options/commands.js";
+import type { Checking } from "../planning/checking.js";
+import { givenFlags } from "../planning/idle-flags.js";
 import { trafficRewards } from "./choose.js";
 import { TrafficMethod } from "./method.js";
 import { snapshotFor } from "./run-snapshot.js";

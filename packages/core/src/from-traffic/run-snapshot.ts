@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import type { Checking } from "../commands/checking.js";
 import { InputError } from "../errors.js";
 import type { TrainOptions } from "../options/commands.js";
+import type { Checking } from "../planning/checking.js";
 import { identifyRun } from "../run/identity.js";
 import { TRAFFIC_FILE } from "../run/layout.js";
 import { comparedOptions } from "../run/marked-options.js";

@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { supportFitter } from "../batch/annotate.js";
+import { withAnySignal } from "../concurrency/signals.js";
 import type { ModelHandle } from "../contracts/backend.js";
 import { hideSecrets } from "../episodes/blame.js";
 import { assemble } from "../episodes/play.js";
@@ -14,7 +15,6 @@ import { Watchdog } from "../episodes/watchdog.js";
 import type { SequenceImage } from "../images/sequence-image.js";
 import { optionScrubber } from "../run/marked-options.js";
 import { EpisodeSandbox } from "../sandbox/episode-sandbox.js";
-import { withAnySignal } from "../signals.js";
 import type { TrafficEpisode, TrafficResponse } from "../traffic/index.js";
 import type { Trainer } from "../training/trainer.js";
 import { hasFeedback } from "./choose.js";

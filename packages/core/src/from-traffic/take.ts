@@ -1,8 +1,8 @@
 import { resolve } from "node:path";
-import type { Checking } from "../commands/checking.js";
 import { Column } from "../data/column.js";
 import { type TrainOptions, trainOptions } from "../options/commands.js";
 import { OptionError } from "../options/parse.js";
+import type { Checking } from "../planning/checking.js";
 import { digestOf } from "../run/identity.js";
 import { type TrafficEpisode, TrafficReader } from "../traffic/index.js";
 import { endOf, hasFeedback, stalenessAt } from "./choose.js";

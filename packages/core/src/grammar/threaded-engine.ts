@@ -1,6 +1,6 @@
 import type { Bytes } from "../chat/vocabulary.js";
+import { LimitedWorker } from "../concurrency/limited-worker.js";
 import { InputError } from "../errors.js";
-import { LimitedWorker } from "../limited-worker.js";
 import type { Automaton, Cursor, GrammarEngine, Rules } from "./engine.js";
 import type { Answer, Question, Values } from "./engine-worker.js";
 

@@ -1,8 +1,8 @@
 import { readFile, realpath, stat } from "node:fs/promises";
 import { resolve, sep } from "node:path";
+import { withAnySignal } from "../concurrency/signals.js";
 import type { Message } from "../contracts/chat.js";
 import { InputError } from "../errors.js";
-import { withAnySignal } from "../signals.js";
 import { textOnly } from "./conversation-images.js";
 import { checkBytes, checkImage, dataUriOf, type ImageLimits, isDataUri, isRemote, pathOf } from "./file.js";
 import { imagePartsOf, naming, withImageUrls } from "./parts.js";

@@ -1,6 +1,6 @@
 import { BoundedCache } from "../chat/bounded-cache.js";
+import { Slots } from "../concurrency/slots.js";
 import type { PlacedImage } from "../contracts/images.js";
-import { Slots } from "../slots.js";
 import { decode } from "./decode.js";
 import { dataOf } from "./file.js";
 import { readHeader } from "./header.js";

@@ -1,8 +1,8 @@
-import type { Workload } from "../commands/workload.js";
 import type { ModelHandle } from "../contracts/backend.js";
 import { describeTask } from "../data/tasks.js";
 import { type EpisodeResult, runEpisodes } from "../episodes/index.js";
 import { messageOf } from "../errors.js";
+import type { Workload } from "../planning/workload.js";
 import { Proxy as ModelProxy } from "../proxy/proxy.js";
 import { randomKey } from "../random.js";
 import { modelsOf, type Trainer } from "../training/trainer.js";

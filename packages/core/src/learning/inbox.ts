@@ -1,5 +1,5 @@
+import { Slots } from "../concurrency/slots.js";
 import { hasFeedback } from "../from-traffic/index.js";
-import { Slots } from "../slots.js";
 import type { TrafficEpisode, TrafficReader } from "../traffic/index.js";
 import type { Cursors } from "./state.js";
 

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { withAnySignal } from "../signals.js";
+import { withAnySignal } from "../concurrency/signals.js";
 import type { TrafficReader } from "../traffic/index.js";
 import type { Trainer } from "../training/trainer.js";
 import { playGate } from "./gate.js";

@@ -1,16 +1,16 @@
 import { join } from "node:path";
-import { Checking } from "../commands/checking.js";
 import type { CommandModel } from "../commands/command-model.js";
 import type { Hooks } from "../commands/hooks.js";
-import { readRows } from "../commands/read-rows.js";
 import type { Resources } from "../commands/resources.js";
-import { type Workload, WorkloadCheck } from "../commands/workload.js";
 import { trafficRewards } from "../from-traffic/index.js";
 import { episodeFlags, type ServeOptions } from "../options/commands.js";
 import { pluginFileOptions } from "../options/groups.js";
 import { DEFAULT_RANK, GATE_EPISODES, learnedAdapterOptions, learnOptions } from "../options/learn-groups.js";
 import { OptionError, type OptionsOutput, pickOptions } from "../options/parse.js";
 import { flagOptions } from "../options/plugin-flags.js";
+import { Checking } from "../planning/checking.js";
+import { readRows } from "../planning/read-rows.js";
+import { type Workload, WorkloadCheck } from "../planning/workload.js";
 import type { TrainerSetup } from "../training/setup.js";
 import { VersionStore } from "./versions/index.js";
 

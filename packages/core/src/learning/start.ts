@@ -1,7 +1,7 @@
-import { checkPrompts } from "../commands/workload.js";
 import { messageOf } from "../errors.js";
 import { DEFAULT_RANK, gateOptions, learnerOptions } from "../options/learn-groups.js";
 import { pickOptions } from "../options/parse.js";
+import { checkPrompts } from "../planning/check-prompts.js";
 import { optionScrubber } from "../run/marked-options.js";
 import type { Reading, ServedModels, ServerExtension } from "../serving/contracts.js";
 import { type Recorder, type TrafficReader, tokenizerDigest } from "../traffic/index.js";

@@ -1,6 +1,6 @@
-import { meanOrNull } from "../commands/means.js";
-import { droppedCounts } from "../commands/step-report.js";
 import { type Baseline, trafficBatch, trafficLoss } from "../from-traffic/index.js";
+import { meanOrNull } from "../metrics/means.js";
+import { droppedCounts } from "../metrics/step-report.js";
 import type { TrafficEpisode } from "../traffic/index.js";
 import type { Trainer } from "../training/trainer.js";
 import type { LearnerMetrics } from "./journal.js";

@@ -1,5 +1,5 @@
-import type { StepMetrics } from "../commands/step-report.js";
 import type { LogEntry, LoggedRun } from "../contracts/logger.js";
+import type { StepMetrics } from "../metrics/step-report.js";
 import type { Registry } from "../registry/index.js";
 import { lastMetrics } from "../run/last-metrics.js";
 import { readMetrics } from "../run/metrics-file.js";

@@ -1,6 +1,6 @@
-import type { StepMetrics } from "../commands/step-report.js";
 import type { LogEntry } from "../contracts/logger.js";
 import type { EvalMetrics } from "../evals/metrics.js";
+import type { StepMetrics } from "../metrics/step-report.js";
 
 type Scalars = [name: string, value: number][];
 

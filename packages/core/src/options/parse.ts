@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { InputError } from "../errors.js";
-import { nearest } from "../nearest.js";
+import { nearest } from "../problems/nearest.js";
 import { flagsOf, infoOf, type OptionShape } from "./define.js";
 
 /** What a caller may pass for these options. */

@@ -1,8 +1,8 @@
 import type { ChatCompletion, ChatCompletionChunk } from "openai/resources/chat/completions";
 import type { ChatTokenizer, Prompt } from "../chat/tokenizer.js";
 import type { TokenConstraint } from "../contracts/backend.js";
+import { type Timer, untimed } from "../profile/timer.js";
 import { randomKey } from "../random.js";
-import { type Timer, untimed } from "../timer.js";
 import type { Responder } from "./answerer.js";
 import { ChoiceBuilder } from "./choice.js";
 import { generate } from "./generate.js";

@@ -15,7 +15,7 @@ import { ConversationImages, textOnly } from "../images/conversation-images.js";
 import { hasImages, imagePartsOf, naming } from "../images/parts.js";
 import type { ImageProcessor } from "../images/processor.js";
 import { imagesKey } from "../images/sequence-image.js";
-import { type Timer, untimed } from "../timer.js";
+import { type Timer, untimed } from "../profile/timer.js";
 import type { Answerer, Responder } from "./answerer.js";
 import { ApiError, promptTooLong } from "./api-error.js";
 import { ChatJob } from "./chat-job.js";

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ChatCompletion } from "openai/resources/chat/completions";
+import { withAnySignal } from "../concurrency/signals.js";
+import { Slots } from "../concurrency/slots.js";
 import type { HostedModel, HostedRequest, ServerSettings } from "../contracts/backend.js";
 import { InputError, messageOf } from "../errors.js";
-import { withAnySignal } from "../signals.js";
-import { Slots } from "../slots.js";
 import { HostedError } from "./hosted-error.js";
 import { post } from "./hosted-http.js";
 import { type Fault, readReply } from "./hosted-reply.js";

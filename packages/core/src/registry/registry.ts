@@ -1,7 +1,7 @@
 import type { InjectionToken } from "tsyringe";
 import type { z } from "zod";
 import { InputError } from "../errors.js";
-import { nearest } from "../nearest.js";
+import { nearest } from "../problems/nearest.js";
 import { Builder } from "./builder.js";
 import { Catalog, type Entry, type PluginSource } from "./catalog.js";
 import type { Declaration, PluginClass, PluginTraits } from "./declarations.js";

@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
-import { mkdir, open, readdir, rename, rm } from "node:fs/promises";
+import { mkdir, readdir, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { errorCode } from "../atomic-file.js";
+import { flush } from "../atomic-file.js";
 
 const SCRATCH_PREFIX = ".espalier-partial-";
 /** What `writeAtomically` calls `run.json` until it is whole. */
@@ -61,19 +61,6 @@ export async function removeFolder(path: string, scratchParent: string): Promise
   const scratch = scratchIn(scratchParent);
   await rename(path, scratch);
   await discard(scratch);
-}
-
-/** Waits until a file, or a folder's list of names, is on disk. */
-export async function flush(path: string): Promise<void> {
-  const file = await open(path, "r");
-  try {
-    await file.sync();
-  } catch (error) {
-    // Some network file systems cannot flush a folder.
-    if (errorCode(error) !== "EINVAL" && errorCode(error) !== "ENOTSUP") throw error;
-  } finally {
-    await file.close();
-  }
 }
 
 /** A network file system keeps a file that is being read, as by an export. The next resume removes it. */

@@ -1,7 +1,7 @@
 import { open } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import type { StepMetrics } from "../commands/step-report.js";
+import type { StepMetrics } from "../metrics/step-report.js";
 import { METRICS_FILE } from "./logs.js";
 
 const FIRST_READ_BYTES = 16 * 1024;

@@ -1,7 +1,7 @@
 import { createReadStream, existsSync } from "node:fs";
 import { appendFile, mkdir, readdir, rm, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { flush } from "./durable.js";
+import { flush } from "../atomic-file.js";
 import { withImagesStored } from "./logged-images.js";
 
 /** One line for each step. */

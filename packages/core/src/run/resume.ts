@@ -3,7 +3,7 @@ import type { z } from "zod";
 import { pluginPathOptions, type TrainConfig, trainOptions } from "../options/commands.js";
 import { flagsOf, infoOf } from "../options/define.js";
 import { OptionError, type OptionsOutput, parseOptions } from "../options/parse.js";
-import { ProblemsError } from "../problems.js";
+import { ProblemsError } from "../problems/problems.js";
 import { type RunIdentity, UNREAD } from "./identity.js";
 import { listRuns } from "./reader.js";
 import type { RunRecord } from "./record.js";

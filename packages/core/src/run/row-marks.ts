@@ -5,7 +5,7 @@ import { firstAtLeast } from "../data/column.js";
 import { describeTask, originOf } from "../data/origin.js";
 import { taskAt } from "../data/task-list.js";
 import type { StoredTasks } from "../data/task-store.js";
-import { LineRanges } from "../line-ranges.js";
+import { LineRanges } from "../problems/line-ranges.js";
 
 /** Little-endian 32-bit numbers: for the data set and then `valPath`, a count and a checksum for each row. */
 const FILE = "rows.bin";

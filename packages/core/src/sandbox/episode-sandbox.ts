@@ -1,10 +1,10 @@
 import { setMaxListeners } from "node:events";
+import { unlessAborted, withAnySignal } from "../concurrency/signals.js";
+import type { Slots } from "../concurrency/slots.js";
 import type { Task } from "../contracts/plugins.js";
 import type { ExecOptions, ExecResult, OpenSandbox, Sandbox, SandboxLimits } from "../contracts/sandbox.js";
 import { Countdown, Watchdog } from "../episodes/watchdog.js";
 import { messageOf, SetupError } from "../errors.js";
-import { unlessAborted, withAnySignal } from "../signals.js";
-import type { Slots } from "../slots.js";
 import { checkExec, checkPath, checkPort, checkWrite } from "./arguments.js";
 import type { ChosenSandbox } from "./choose.js";
 

@@ -2,7 +2,7 @@ import type { ToolDefinition } from "../contracts/chat.js";
 import type { Task } from "../contracts/plugins.js";
 import type { SourcedTool } from "../contracts/tools.js";
 import { InputError } from "../errors.js";
-import { nearest } from "../nearest.js";
+import { nearest } from "../problems/nearest.js";
 import type { Registry } from "../registry/registry.js";
 import { selected } from "../registry/selection.js";
 import { definitionOf, jsonSchemaOf, NO_PARAMETERS } from "./definition.js";

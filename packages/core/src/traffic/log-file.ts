@@ -1,7 +1,6 @@
 import { access, type FileHandle, open, rm } from "node:fs/promises";
 import { dirname } from "node:path";
-import { writeAll } from "../atomic-file.js";
-import { flush } from "../run/durable.js";
+import { flush, writeAll } from "../atomic-file.js";
 import { PRIVATE_FILE } from "./file-access.js";
 import { encodeFrame, type Frame, type Label } from "./frame.js";
 import { SEGMENT_SPAN, type Segment } from "./segment.js";

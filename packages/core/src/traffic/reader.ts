@@ -1,6 +1,6 @@
 import { BoundedCache } from "../chat/bounded-cache.js";
+import { Slots } from "../concurrency/slots.js";
 import type { TokenSet } from "../contracts/backend.js";
-import { Slots } from "../slots.js";
 import { Catalog } from "./catalog.js";
 import { ResponseDecoder } from "./decoder.js";
 import type { TrafficEpisode, TrafficFeedback, TrafficQuery, TrafficResponse } from "./episode.js";

@@ -1,7 +1,7 @@
 import { BoundedCache } from "../chat/bounded-cache.js";
 import { completeHooks, type Hooks } from "../commands/hooks.js";
+import { Slots } from "../concurrency/slots.js";
 import type { RunLock } from "../run/lock.js";
-import { Slots } from "../slots.js";
 import { Catalog } from "./catalog.js";
 import { ResponseEncoder } from "./encoder.js";
 import type { NewResponse } from "./episode.js";

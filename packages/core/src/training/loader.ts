@@ -1,3 +1,4 @@
+import { once } from "../concurrency/once.js";
 import type {
   AdapterRequest,
   Backend,
@@ -6,7 +7,6 @@ import type {
   Quantization,
 } from "../contracts/backend.js";
 import type { ModelSource } from "../contracts/model.js";
-import { once } from "../once.js";
 
 interface Checked {
   /** Throws if the files can no longer give this model. */

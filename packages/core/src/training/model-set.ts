@@ -1,11 +1,11 @@
 import type { BatchModels } from "../batch/parts.js";
 import type { ChatTokenizer } from "../chat/tokenizer.js";
+import { once } from "../concurrency/once.js";
 import type { BackendCapabilities, ConnectOptions, ModelHandle } from "../contracts/backend.js";
 import type { ModelFiles, ModelSource } from "../contracts/model.js";
 import type { ModelChoice } from "../contracts/plugins.js";
 import { InputError } from "../errors.js";
 import type { Need } from "../loss/token-batch.js";
-import { once } from "../once.js";
 import type { ModelDirectory } from "../proxy/model-names.js";
 import { type Classifier, loadClassifier } from "./classifier.js";
 import { planCompanion } from "./companion-plan.js";

@@ -8,9 +8,9 @@ import type { Message, SamplingParams } from "../contracts/chat.js";
 import { InputError } from "../errors.js";
 import type { TokensWithImages } from "../images/conversation-images.js";
 import { imagesKey, type SequenceImage } from "../images/sequence-image.js";
+import type { Timer } from "../profile/timer.js";
 import { generate } from "../proxy/generate.js";
 import { type RandomKey, randomKey } from "../random.js";
-import type { Timer } from "../timer.js";
 
 /** Text, to which no template is applied; token ids; or messages. */
 export type Prompt = string | readonly number[] | readonly Message[];

@@ -1,12 +1,12 @@
+import { withAnySignal } from "../concurrency/signals.js";
 import type { SamplingParams } from "../contracts/chat.js";
 import type { ModelChoice, Task } from "../contracts/plugins.js";
 import { type EpisodeGroup, type RunEpisodesOptions, runEpisodes } from "../episodes/index.js";
 import { parseOptions } from "../options/parse.js";
+import type { Timer } from "../profile/timer.js";
 import type { Proxy as ModelProxy } from "../proxy/proxy.js";
 import { type RandomKey, randomKey } from "../random.js";
 import type { Registry } from "../registry/index.js";
-import { withAnySignal } from "../signals.js";
-import type { Timer } from "../timer.js";
 import { checkEpisodesCall, parseSampling, rolloutOptions, sessionOptions } from "./call-options.js";
 import { HostedPolicy, notForHosted } from "./hosted-policy.js";
 import type { ModelSet } from "./model-set.js";

@@ -1,7 +1,8 @@
+import { withAnySignal } from "../concurrency/signals.js";
 import { connectionTo } from "../credentials/in-use.js";
+import { Profiler } from "../profile/profiler.js";
+import { type Timer, untimed } from "../profile/timer.js";
 import type { Registry } from "../registry/index.js";
-import { withAnySignal } from "../signals.js";
-import { type Timer, untimed } from "../timer.js";
 import { chooseBackend, isHosted } from "./choose-backend.js";
 import { HostedPolicy, onlyForEpisodes } from "./hosted-policy.js";
 import { joinLaunchedRanks } from "./launch.js";
@@ -14,7 +15,6 @@ import {
   withLearningRate,
 } from "./options.js";
 import { planPolicy } from "./policy-plan.js";
-import { Profiler } from "./profiler.js";
 import { Sampler } from "./sampler.js";
 import type { TrainerSetup } from "./setup.js";
 

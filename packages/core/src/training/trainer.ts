@@ -16,6 +16,7 @@ import type { TokensWithImages } from "../images/conversation-images.js";
 import type { ValueLoss } from "../loss/token-batch.js";
 import { writeTokenizerFolder } from "../model/save.js";
 import { parseOptions } from "../options/parse.js";
+import type { Profile } from "../profile/profiler.js";
 import { Registry } from "../registry/index.js";
 import {
   type AnnotateOptions,
@@ -40,7 +41,6 @@ import {
   type TrainerOptions,
   withLearningRate,
 } from "./options.js";
-import type { Profile } from "./profiler.js";
 import type { Prompt, Rollout } from "./rollout-batch.js";
 import type { RolloutSession } from "./rollout-session.js";
 import type { RolloutOptions } from "./sampler.js";

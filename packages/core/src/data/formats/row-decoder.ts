@@ -1,7 +1,7 @@
 import { isUtf8 } from "node:buffer";
 import { TextDecoder } from "node:util";
 import { InputError } from "../../errors.js";
-import { describeProblem } from "../../problems.js";
+import { describeProblem } from "../../problems/problems.js";
 
 const CURE = 'save it as UTF-8 ("CSV UTF-8" in Excel).';
 const SAMPLE_MARGIN = 30;

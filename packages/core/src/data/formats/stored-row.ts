@@ -1,4 +1,4 @@
-import type { Problem } from "../../problems.js";
+import type { Problem } from "../../problems/problems.js";
 
 /** A row as it is stored, and where. */
 export interface SourceRow {

@@ -1,6 +1,6 @@
 import { CsvError, Parser } from "csv-parse";
 import { InputError, messageOf } from "../../errors.js";
-import { describeProblem } from "../../problems.js";
+import { describeProblem } from "../../problems/problems.js";
 import { meaningOf, TAUGHT_FIELDS } from "../field-names.js";
 import type { RowDecoder } from "./row-decoder.js";
 import { type Found, type ReadOptions, tooLarge } from "./stored-row.js";

@@ -1,3 +1,4 @@
+import { Slots } from "../../concurrency/slots.js";
 import type { ModelHandle } from "../../contracts/backend.js";
 import type { ModelSource } from "../../contracts/model.js";
 import { messageOf } from "../../errors.js";
@@ -5,7 +6,6 @@ import { FolderFiles } from "../../model/folder.js";
 import { readAdapterConfig } from "../../model/lora/config.js";
 import { openSavedAdapter } from "../../model/lora/saved.js";
 import type { Lease, Reading, Route, ServedModels, ServerExtension } from "../../serving/contracts.js";
-import { Slots } from "../../slots.js";
 import type { Entry, GateResult, Origin, Version } from "./catalog.js";
 import { originOf } from "./origin.js";
 import { answerRollbackRequests } from "./requests.js";

@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
 import { mkdir, readdir, rename } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { errorCode } from "../../atomic-file.js";
+import { errorCode, flush } from "../../atomic-file.js";
 import { InputError, messageOf } from "../../errors.js";
 import { ADAPTER_CONFIG_FILE, CONFIG_FILE } from "../../model/layout.js";
-import { flush, flushFolder, isScratch, withScratch } from "../durable.js";
+import { flushFolder, isScratch, withScratch } from "../durable.js";
 
 /** Refuses a path that is not a new or an empty folder. */
 export async function requireUnused(path: string): Promise<void> {

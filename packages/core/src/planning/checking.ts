@@ -1,9 +1,9 @@
+import type { CommandModel } from "../commands/command-model.js";
+import type { Hooks } from "../commands/hooks.js";
+import type { Resources } from "../commands/resources.js";
 import { RunState } from "../episodes/run-state.js";
 import { type CheckSetting, RowWarnings } from "../episodes/task-check.js";
-import { ProblemList } from "../problem-list.js";
-import type { CommandModel } from "./command-model.js";
-import type { Hooks } from "./hooks.js";
-import type { Resources } from "./resources.js";
+import { ProblemList } from "../problems/problem-list.js";
 
 /** What the checks of one command's input share. They add to its problems, and go on where they can. */
 export class Checking implements CheckSetting {

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { EvalSummary, passAtK } from "../../../packages/core/src/commands/eval-summary.js";
+import { EvalSummary, passAtK } from "../../../packages/core/src/evals/summary.js";
 import { type EpisodeResult, randomKey, randomStream } from "../../../packages/index.js";
 
 const episode = (fields: Partial<EpisodeResult>) =>

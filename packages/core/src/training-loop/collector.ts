@@ -1,3 +1,4 @@
+import type { Slots } from "../concurrency/slots.js";
 import type { Task } from "../contracts/plugins.js";
 import { taskAt } from "../data/task-list.js";
 import {
@@ -9,7 +10,6 @@ import {
 import { InputError } from "../errors.js";
 import type { Algorithm, StepBatch } from "../loss/algorithm.js";
 import { randomKey } from "../random.js";
-import type { Slots } from "../slots.js";
 import type { TrainingRun } from "./training-run.js";
 
 /** One call to `runEpisodes`. */

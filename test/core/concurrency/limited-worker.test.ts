@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { LimitedWorker } from "../../packages/core/src/limited-worker.js";
+import { LimitedWorker } from "../../../packages/core/src/concurrency/limited-worker.js";
 
 it("gives up on a memory hog, reports a bug, and is replaced after each", async () => {
   const worker = new LimitedWorker<string, string>(new URL("moody-worker", import.meta.url), 64);

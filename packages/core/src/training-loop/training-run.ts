@@ -1,21 +1,21 @@
+import type { Hooks } from "../commands/hooks.js";
 import { messageOf } from "../errors.js";
 import { RunEvals } from "../evals/run-evals.js";
 import { beats } from "../evals/score.js";
 import { RunLoggers } from "../loggers/run-loggers.js";
 import type { PrepareContext } from "../loss/algorithm.js";
+import { metricsOf, type StepMetrics, type StepReport } from "../metrics/step-report.js";
 import { OptionError } from "../options/parse.js";
+import type { RunPlan } from "../planning/run-plan.js";
+import { episodeLines } from "../run/episode-line.js";
 import type { RunFolder } from "../run/folder.js";
 import { optionScrubber } from "../run/marked-options.js";
 import type { BestCheckpoint, RunState } from "../run/record.js";
 import { saveRowMarks } from "../run/row-marks.js";
 import { withoutSecrets } from "../run/secrets.js";
 import type { Trainer } from "../training/trainer.js";
-import { episodeLines } from "./episode-line.js";
 import { GarbageCollector } from "./garbage.js";
-import type { Hooks } from "./hooks.js";
-import type { RunPlan } from "./run-plan.js";
 import { RunWarnings } from "./run-warnings.js";
-import { metricsOf, type StepMetrics, type StepReport } from "./step-report.js";
 
 /** Without `saveInterval`, about the most work that a kill can cost. */
 const ROLLING_CHECKPOINT_MS = 10 * 60_000;

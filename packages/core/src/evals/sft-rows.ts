@@ -1,7 +1,7 @@
 import type { Message } from "../contracts/chat.js";
 import type { EpisodeResult } from "../episodes/index.js";
+import { isPass } from "../metrics/episode-measures.js";
 import type { CompletionRecord } from "../proxy/record.js";
-import { isPass } from "./episode-measures.js";
 
 /** A conversation in OpenAI's fine-tuning form. An assistant message with `weight: 0` is no target. */
 export interface SftRow {

@@ -1,5 +1,5 @@
-import { InputError } from "./errors.js";
-import type { OptionError } from "./options/parse.js";
+import { InputError } from "../errors.js";
+import type { OptionError } from "../options/parse.js";
 
 /** One fault in the user's input, and where it is. */
 export interface Problem {

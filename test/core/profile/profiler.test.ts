@@ -1,7 +1,7 @@
 import { formatProfile, grpoLoss, type Message, type ProfileEntry } from "espalier-rl";
 import OpenAI from "openai";
 import { expect, test } from "vitest";
-import { Profiler } from "../../../packages/core/src/training/profiler.js";
+import { Profiler } from "../../../packages/core/src/profile/profiler.js";
 import { alternatingBatch, tinyTrainer } from "../../support/tiny-trainer.js";
 
 const PROMPT = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10];

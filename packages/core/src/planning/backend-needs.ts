@@ -1,3 +1,4 @@
+import type { CommandModel } from "../commands/command-model.js";
 import { InputError } from "../errors.js";
 import type { Algorithm } from "../loss/algorithm.js";
 import { type TrainOptions, trainOptions } from "../options/commands.js";
@@ -5,7 +6,6 @@ import { OptionError } from "../options/parse.js";
 import { flagOptions } from "../options/plugin-flags.js";
 import type { PluginOptionValues } from "../registry/index.js";
 import { metaOf } from "../registry/meta.js";
-import type { CommandModel } from "./command-model.js";
 import { givenFlags } from "./idle-flags.js";
 
 const FLAG_NEEDS = [

@@ -1,4 +1,4 @@
-import type { Profile, ProfileEntry } from "./profiler.js";
+import type { Profile, ProfileEntry } from "../../core/src/index.js";
 
 /** Ops that take less than this share of their phase are shown as one line. */
 const SMALLEST_OP_SHARE = 0.005;

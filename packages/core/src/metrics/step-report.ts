@@ -2,7 +2,7 @@ import type { TrainStats } from "../batch/stats.js";
 import type { EvalMetrics } from "../evals/metrics.js";
 import { groupBy } from "../group-by.js";
 import type { AlgorithmMetrics, StepBatch } from "../loss/algorithm.js";
-import type { Profile } from "../training/profiler.js";
+import type { Profile } from "../profile/profiler.js";
 import { isCutShort, isJudged, responseTokensOf, scoresOf } from "./episode-measures.js";
 import { Means, meanOrNull } from "./means.js";
 import { hasNamedRole, type RoleMetrics, roleMetrics } from "./role-metrics.js";

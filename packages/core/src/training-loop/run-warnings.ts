@@ -3,8 +3,8 @@ import { messageOf } from "../errors.js";
 import { DIVERGED } from "../from-traffic/choose.js";
 import { groupBy } from "../group-by.js";
 import type { Algorithm } from "../loss/algorithm.js";
+import { droppedCounts, type StepReport } from "../metrics/step-report.js";
 import type { TrainOptions } from "../options/commands.js";
-import { droppedCounts, type StepReport } from "./step-report.js";
 
 /** From this share of a step's episodes on, errors are taken for a fault of the setup, not for bad luck. */
 const MANY_ERRORS = 0.25;

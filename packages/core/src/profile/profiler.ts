@@ -1,6 +1,6 @@
 import type { ModelHandle } from "../contracts/backend.js";
 import type { EnginePhaseProfile, OpProfile } from "../contracts/profile.js";
-import { type Activity, Stopwatch, type Timer } from "../timer.js";
+import { type Activity, Stopwatch, type Timer } from "./timer.js";
 
 /** A phase, a part of one, or an op. */
 export interface ProfileEntry {

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
-import { GarbageCollector } from "../../../packages/core/src/commands/garbage.js";
+import { GarbageCollector } from "../../../packages/core/src/training-loop/garbage.js";
 
 test.each([
   { live: 40, calm: 55, due: 56 },

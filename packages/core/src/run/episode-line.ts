@@ -1,8 +1,8 @@
 import type { TrainSequence } from "../batch/train-sequence.js";
 import type { CreditedEpisode } from "../loss/algorithm.js";
-import { withoutSecrets } from "../run/secrets.js";
-import { responseTokensOf } from "./episode-measures.js";
-import { hasNamedRole } from "./role-metrics.js";
+import { responseTokensOf } from "../metrics/episode-measures.js";
+import { hasNamedRole } from "../metrics/role-metrics.js";
+import { withoutSecrets } from "./secrets.js";
 
 /** In characters of JSON. A row can hold a whole test suite or document, which each step would repeat. */
 const LONGEST_METADATA = 4000;

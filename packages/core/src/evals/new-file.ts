@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
 import { type FileHandle, mkdir, open, rename, rm } from "node:fs/promises";
 import { dirname } from "node:path";
-import { flush } from "../run/durable.js";
+import { flush } from "../atomic-file.js";
 import { jsonLines } from "../run/logs.js";
 
 /** A new JSON Lines file. Its rows gather under another name, so it appears whole or not at all. */

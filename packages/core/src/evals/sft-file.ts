@@ -1,7 +1,7 @@
 import type { EpisodeResult } from "../episodes/index.js";
-import type { EvalResult } from "./eval-summary.js";
 import type { NewFile } from "./new-file.js";
 import { passingEpisodes, sftRows } from "./sft-rows.js";
+import type { EvalResult } from "./summary.js";
 
 /** The file of `saveSft`. */
 export class SftFile {

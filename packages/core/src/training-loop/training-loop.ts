@@ -1,8 +1,8 @@
 import type { TrainStats } from "../batch/stats.js";
 import type { AlgorithmMetrics } from "../loss/algorithm.js";
+import { stalenessOf } from "../metrics/staleness.js";
 import { entropyCoefAt } from "../training/schedules.js";
 import { Collector } from "./collector.js";
-import { stalenessOf } from "./staleness.js";
 import type { TrainingRun } from "./training-run.js";
 
 /** The training loop: sample, score, advantage, train. It takes the steps that the run has left. */

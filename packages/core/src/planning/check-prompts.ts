@@ -1,11 +1,11 @@
 import { setImmediate as breathe } from "node:timers/promises";
 import { BoundedCache } from "../chat/bounded-cache.js";
+import type { Hooks } from "../commands/hooks.js";
 import type { Task } from "../contracts/plugins.js";
 import { describeTask } from "../data/tasks.js";
 import { messageOf } from "../errors.js";
-import { ProblemList } from "../problem-list.js";
+import { ProblemList } from "../problems/problem-list.js";
 import type { Trainer } from "../training/trainer.js";
-import type { Hooks } from "./hooks.js";
 import { bytesOf } from "./prompt-sizes.js";
 import type { Workload } from "./workload.js";
 

@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
-import type { Task } from "./contracts/plugins.js";
-import { describeTask, originOf } from "./data/origin.js";
-import { InputError } from "./errors.js";
+import type { Task } from "../contracts/plugins.js";
+import { describeTask, originOf } from "../data/origin.js";
+import { InputError } from "../errors.js";
+import { OptionError } from "../options/parse.js";
 import { LineRanges } from "./line-ranges.js";
-import { OptionError } from "./options/parse.js";
 import { describeProblem, type Problem, ProblemsError } from "./problems.js";
 
 /** Of the rows with one fault, this many are a problem each, and the rest are counted. */

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { RunWarnings } from "../../../packages/core/src/commands/run-warnings.js";
-import type { StepReport } from "../../../packages/core/src/commands/step-report.js";
+import type { StepReport } from "../../../packages/core/src/metrics/step-report.js";
+import { RunWarnings } from "../../../packages/core/src/training-loop/run-warnings.js";
 import type { Algorithm, EpisodeResult } from "../../../packages/index.js";
 
 type Sketch = Partial<EpisodeResult> & { advantage?: number };

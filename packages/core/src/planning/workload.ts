@@ -9,8 +9,6 @@ import type { Checking } from "./checking.js";
 import { givenFlags, refuseIdleFlags } from "./idle-flags.js";
 import { PromptSizes } from "./prompt-sizes.js";
 
-export { checkPrompts } from "./check-prompts.js";
-
 /** The options that `train` and `evaluate` share. */
 type EpisodeFlags = Omit<
   EvalOptions,

@@ -1,4 +1,6 @@
 import { readFile } from "node:fs/promises";
+import type { PluginSettings } from "../commands/command-model.js";
+import { loadPluginFiles } from "../commands/plugin-files.js";
 import type { Task } from "../contracts/plugins.js";
 import { episodeFlags, pluginPathOptions, trainOptions } from "../options/commands.js";
 import type { OptionShape } from "../options/define.js";
@@ -6,8 +8,6 @@ import { parseKnownOptions } from "../options/parse.js";
 import type { Registry } from "../registry/index.js";
 import { hasValue } from "../registry/selection.js";
 import type { Checking } from "./checking.js";
-import type { PluginSettings } from "./command-model.js";
-import { loadPluginFiles } from "./plugin-files.js";
 import { readRows } from "./read-rows.js";
 
 /** Without these, the wrong plugins would be checked. */

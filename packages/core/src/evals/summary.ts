@@ -1,7 +1,7 @@
 import { DEFAULT_ROLE, type EpisodeResult } from "../episodes/index.js";
-import { type Interval, TaskMean } from "../evals/interval.js";
-import { isCutShort, isPass, responseTokensOf, scoresOf } from "./episode-measures.js";
-import { Means } from "./means.js";
+import { isCutShort, isPass, responseTokensOf, scoresOf } from "../metrics/episode-measures.js";
+import { Means } from "../metrics/means.js";
+import { type Interval, TaskMean } from "./interval.js";
 
 /** What `evaluate` found. Failed episodes count in `episodes` and `failedEpisodes`, and nowhere else. */
 export interface EvalResult {

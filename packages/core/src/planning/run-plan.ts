@@ -1,3 +1,6 @@
+import type { CommandModel } from "../commands/command-model.js";
+import type { Hooks } from "../commands/hooks.js";
+import type { Resources } from "../commands/resources.js";
 import { joinTasks } from "../data/task-list.js";
 import { TaskCheck, withPluginLine } from "../episodes/index.js";
 import { PLAYING_KINDS } from "../from-traffic/contradictions.js";
@@ -26,12 +29,9 @@ import { parseTrainerOptions, type TrainerOptions } from "../training/options.js
 import { refuseUnmetFlags, refuseUnmetTraining } from "./backend-needs.js";
 import { checkOptions } from "./check-options.js";
 import { Checking } from "./checking.js";
-import type { CommandModel } from "./command-model.js";
 import { refuseContradictions } from "./contradictions.js";
-import type { Hooks } from "./hooks.js";
 import { givenFlags } from "./idle-flags.js";
 import { readRows } from "./read-rows.js";
-import type { Resources } from "./resources.js";
 import { buildAlgorithm, warnOfOtherAlgorithms, withAlgorithmDefaults } from "./run-algorithm.js";
 import { type ChunkCheck, loadRunData, type RunData } from "./run-data.js";
 import { type Workload, WorkloadCheck } from "./workload.js";
