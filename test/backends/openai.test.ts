@@ -11,8 +11,8 @@ import {
 } from "espalier-rl";
 import OpenAI from "openai";
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
-import { retryAfterSeconds } from "../../packages/core/src/proxy/hosted-http.js";
-import { readReply } from "../../packages/core/src/proxy/hosted-reply.js";
+import { retryAfterSeconds } from "../../packages/core/src/proxy/hosted/http.js";
+import { readReply } from "../../packages/core/src/proxy/hosted/reply.js";
 import { type MockReply, mockOpenAi, passing } from "../support/mock-openai.js";
 import { fixturePath } from "../support/model-fixtures.js";
 import { readLines } from "../support/small-run.js";

@@ -1,7 +1,7 @@
 import type { Message, ToolDefinition } from "espalier-rl";
 import fc from "fast-check";
 import { describe, expect, it, vi } from "vitest";
-import { ChatTemplate } from "../../../packages/core/src/chat/template.js";
+import { ChatTemplate } from "../../../packages/core/src/chat/jinja/template.js";
 import { ChatTokenizer } from "../../../packages/core/src/chat/tokenizer.js";
 import { loadTokenizer, type TokenizerName, tokenizerFiles } from "../../support/tokenizers.js";
 

@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
-import { loadJson } from "../../../packages/core/src/chat/python-json.js";
-import { ChatTemplate } from "../../../packages/core/src/chat/template.js";
+import { loadJson } from "../../../packages/core/src/chat/jinja/python-json.js";
+import { ChatTemplate } from "../../../packages/core/src/chat/jinja/template.js";
 
 const KEYS = '{"items": 1, "keys": 2, "values": 3, "get": 4}';
 

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { BoundedCache } from "../../../packages/core/src/chat/bounded-cache.js";
+import { BoundedCache } from "../../../packages/core/src/bounded-cache.js";
 import { templateToSave } from "../../../packages/core/src/chat/saved-template.js";
 import { ChatTokenizer } from "../../../packages/core/src/chat/tokenizer.js";
 import type { Message, ToolDefinition } from "../../../packages/core/src/contracts/chat.js";

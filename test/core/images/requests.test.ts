@@ -7,7 +7,7 @@ import { describe, expect, it, onTestFinished } from "vitest";
 import { toMasked } from "../../../packages/core/src/batch/scores.js";
 import { turnsToSequences } from "../../../packages/core/src/batch/turn-sequences.js";
 import { checkBatch } from "../../../packages/core/src/batch/validate.js";
-import { withFilesInlined } from "../../../packages/core/src/proxy/hosted-request.js";
+import { withFilesInlined } from "../../../packages/core/src/proxy/hosted/request.js";
 import {
   fileOf,
   IMAGE_TOKEN,

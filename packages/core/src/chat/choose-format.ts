@@ -1,11 +1,11 @@
 import type { ChatLayout, ChatModel, ChatSyntax, ThinkingMarkers } from "../contracts/chat-format.js";
 import type { ModelFiles } from "../contracts/model.js";
 import { InputError, messageOf } from "../errors.js";
+import { readChatTemplate } from "./files/tokenizer-files.js";
+import { loadJson } from "./jinja/python-json.js";
+import { ChatTemplate } from "./jinja/template.js";
 import { messagesValue, type PlainMessage } from "./messages.js";
-import { loadJson } from "./python-json.js";
-import { ChatTemplate } from "./template.js";
 import { END_THINK, THINK, THINK_TAGS } from "./thinking.js";
-import { readChatTemplate } from "./tokenizer-files.js";
 
 const TRIAL_CALL = { id: "123456789", name: "trial", arguments: '{"a": 1}' };
 const TRIAL_TOOLS = JSON.stringify([

@@ -1,6 +1,6 @@
 import { Tokenizer } from "@huggingface/tokenizers";
-import { BoundedCache } from "./bounded-cache.js";
-import type { AddedToken, TokenizerFiles } from "./tokenizer-files.js";
+import { BoundedCache } from "../bounded-cache.js";
+import type { AddedToken, TokenizerFiles } from "./files/tokenizer-files.js";
 
 /** The stages of the library's tokenizer, whose own typings do not resolve under NodeNext. */
 interface Pipeline {

@@ -1,7 +1,7 @@
 import type { Message } from "../contracts/chat.js";
 import { InputError } from "../errors.js";
-import { outlineJson, parseJsonObject } from "./json-text.js";
-import { loadJson, type TemplateValue, templateValue } from "./python-json.js";
+import { outlineJson, parseJsonObject } from "../json-text.js";
+import { loadJson, type TemplateValue, templateValue } from "./jinja/python-json.js";
 
 /** A message in the plain form that chat templates expect. */
 export interface PlainMessage {

@@ -1,6 +1,6 @@
 import type { ModelFiles } from "../contracts/model.js";
+import { readChatTemplate } from "./files/tokenizer-files.js";
 import { ChatTokenizer } from "./tokenizer.js";
-import { readChatTemplate } from "./tokenizer-files.js";
 
 const templates = new WeakMap<ModelFiles, string | undefined>();
 

@@ -1,4 +1,5 @@
 import { hash } from "node:crypto";
+import { BoundedCache } from "../bounded-cache.js";
 import type { Message, ToolDefinition } from "../contracts/chat.js";
 import type { ThinkingReader, ToolSyntax } from "../contracts/chat-format.js";
 import type { VisionSettings } from "../contracts/images.js";
@@ -7,16 +8,15 @@ import { InputError, messageOf } from "../errors.js";
 import { ConversationImages, type TokensWithImages } from "../images/conversation-images.js";
 import { type ImageOptions, ImageProcessor } from "../images/processor.js";
 import type { SequenceImage } from "../images/sequence-image.js";
-import { BoundedCache } from "./bounded-cache.js";
 import { type ChosenFormat, type ChosenLayout, chooseFormat, plainTemplate } from "./choose-format.js";
 import { type EncodedConversation, maskTurns, trainedTurns } from "./conversation.js";
 import { Encoder } from "./encoder.js";
+import { readTokenizerFiles, rememberTexts } from "./files/tokenizer-files.js";
+import { loadJson, type TemplateValue, templateValue } from "./jinja/python-json.js";
 import { cannotFit, messagesValue, messageValue, type PlainMessage, plainMessage } from "./messages.js";
-import { loadJson, type TemplateValue, templateValue } from "./python-json.js";
 import { type ReasoningMode, type TemplateSettings, templateVariables } from "./reasoning-mode.js";
 import { withSingleCalls } from "./single-calls.js";
 import { ThinkingParser, type ThinkingStart, thinkingAfter } from "./thinking.js";
-import { readTokenizerFiles, rememberTexts } from "./tokenizer-files.js";
 import { type Bytes, textOf, Vocabulary } from "./vocabulary.js";
 
 /** What a chat template may print, besides the messages. */

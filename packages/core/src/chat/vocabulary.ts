@@ -1,6 +1,6 @@
 import { InputError } from "../errors.js";
-import { isJsonObject } from "./json-text.js";
-import type { AddedToken } from "./tokenizer-files.js";
+import { isJsonObject } from "../json-text.js";
+import type { AddedToken } from "./files/tokenizer-files.js";
 
 /** Bytes held as a string with one character per byte, which is cheap to slice, compare and look up. */
 export type Bytes = string;

@@ -1,6 +1,6 @@
 import { hash } from "node:crypto";
-import { isJsonObject } from "../chat/json-text.js";
 import type { Task } from "../contracts/plugins.js";
+import { isJsonObject } from "../json-text.js";
 import { firstAtLeast } from "./column.js";
 import { withoutFolder } from "./row-images.js";
 import { withoutLoss } from "./task-store.js";

@@ -1,10 +1,10 @@
 import { dirname, isAbsolute, relative, resolve } from "node:path";
-import { isJsonObject } from "../chat/json-text.js";
 import type { Message } from "../contracts/chat.js";
 import type { Task } from "../contracts/plugins.js";
 import { InputError } from "../errors.js";
 import { type ImageLimits, isDataUri, isRemote, pathOf, readImage } from "../images/file.js";
 import { imagePartsOf, naming } from "../images/parts.js";
+import { isJsonObject } from "../json-text.js";
 import { TAUGHT_FIELDS } from "./field-names.js";
 import { originOf } from "./origin.js";
 

@@ -1,9 +1,9 @@
 import { inspect } from "node:util";
 import { z } from "zod";
-import { isJsonObject } from "../chat/json-text.js";
 import type { Message, ToolDefinition } from "../contracts/chat.js";
 import type { Task } from "../contracts/plugins.js";
 import { InputError, messageOf } from "../errors.js";
+import { isJsonObject } from "../json-text.js";
 import { PROMPT_FIELDS, renamed, STRUCTURED_FIELDS, withUsualNames } from "./field-names.js";
 import { parseJsonField } from "./formats/json-values.js";
 

@@ -1,4 +1,4 @@
-import { BoundedCache } from "../chat/bounded-cache.js";
+import { BoundedCache } from "../bounded-cache.js";
 import { unlessAborted } from "../concurrency/signals.js";
 import type { ChecksTasks, Task } from "../contracts/plugins.js";
 import type { SourcedTool } from "../contracts/tools.js";

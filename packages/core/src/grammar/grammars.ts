@@ -1,4 +1,4 @@
-import { BoundedCache } from "../chat/bounded-cache.js";
+import { BoundedCache } from "../bounded-cache.js";
 import type { ThinkingStart } from "../chat/thinking.js";
 import type { ChatTokenizer } from "../chat/tokenizer.js";
 import { type Bytes, breaksUtf8, bytesOf } from "../chat/vocabulary.js";

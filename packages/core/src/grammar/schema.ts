@@ -1,5 +1,5 @@
-import { isJsonObject } from "../chat/json-text.js";
 import { InputError } from "../errors.js";
+import { isJsonObject } from "../json-text.js";
 import { BOUNDS, type NumberBounds, numberRange } from "./number-range.js";
 import { patternForJson } from "./pattern.js";
 

@@ -1,5 +1,5 @@
-import { isJsonObject } from "../chat/json-text.js";
 import type { Bytes } from "../chat/vocabulary.js";
+import { isJsonObject } from "../json-text.js";
 import { hasId } from "./token-sets.js";
 import type { Matcher } from "./xgrammar.js";
 

@@ -1,5 +1,5 @@
 import { hash } from "node:crypto";
-import { BoundedCache } from "../chat/bounded-cache.js";
+import { BoundedCache } from "../bounded-cache.js";
 import type { ChatTokenizer } from "../chat/tokenizer.js";
 import type { TokenConstraint, TokenSet } from "../contracts/backend.js";
 

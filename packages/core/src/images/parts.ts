@@ -1,6 +1,6 @@
-import { isJsonObject } from "../chat/json-text.js";
 import type { Message } from "../contracts/chat.js";
 import { InputError } from "../errors.js";
+import { isJsonObject } from "../json-text.js";
 
 /** An image among the content parts of some messages. */
 export interface ImagePart {

@@ -1,4 +1,4 @@
-import { BoundedCache } from "../chat/bounded-cache.js";
+import { BoundedCache } from "../bounded-cache.js";
 import { Slots } from "../concurrency/slots.js";
 import type { PlacedImage } from "../contracts/images.js";
 import { decode } from "./decode.js";

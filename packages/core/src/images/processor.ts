@@ -1,5 +1,5 @@
 import { hash } from "node:crypto";
-import { BoundedCache } from "../chat/bounded-cache.js";
+import { BoundedCache } from "../bounded-cache.js";
 import type { VisionSettings } from "../contracts/images.js";
 import type { ModelFiles } from "../contracts/model.js";
 import { uprightSize } from "./decode.js";

@@ -1,7 +1,7 @@
 import { parse as parseLossless } from "lossless-json";
-import { isJsonObject } from "../chat/json-text.js";
 import type { ModelFiles } from "../contracts/model.js";
 import { InputError, messageOf } from "../errors.js";
+import { isJsonObject } from "../json-text.js";
 
 /** The file that names a model's architecture and sizes. */
 export const CONFIG_FILE = "config.json";

@@ -1,6 +1,6 @@
-import { isJsonObject } from "../chat/json-text.js";
 import type { AdapterOrigin, AdapterSource, ModelFiles } from "../contracts/model.js";
 import { InputError } from "../errors.js";
+import { isJsonObject } from "../json-text.js";
 import type { ModelGraph } from "./graph.js";
 import { CLASSIFIER_SUFFIX, CONFIG_FILE } from "./layout.js";
 

@@ -2,12 +2,12 @@ import { mkdir, realpath, rm, writeFile } from "node:fs/promises";
 import { isAbsolute, join } from "node:path";
 import { stringify } from "lossless-json";
 import { removeLeftovers, writeAtomically } from "../atomic-file.js";
-import { isJsonObject } from "../chat/json-text.js";
+import { convertTiktoken } from "../chat/files/tokenizer-files.js";
 import { templateToSave } from "../chat/saved-template.js";
-import { convertTiktoken } from "../chat/tokenizer-files.js";
 import type { Dtype } from "../contracts/backend.js";
 import type { ModelFiles, ModelSource, WeightWriter } from "../contracts/model.js";
 import { InputError } from "../errors.js";
+import { isJsonObject } from "../json-text.js";
 import { FolderFiles } from "./folder.js";
 import {
   ADAPTER_CONFIG_FILE,

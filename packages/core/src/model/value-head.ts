@@ -1,6 +1,6 @@
-import { isJsonObject } from "../chat/json-text.js";
 import type { ModelSource } from "../contracts/model.js";
 import { InputError } from "../errors.js";
+import { isJsonObject } from "../json-text.js";
 import type { ModelGraph } from "./graph.js";
 import { CLASSIFIER_SUFFIX, CONFIG_FILE, readJsonObject, VALUE_HEAD } from "./layout.js";
 import { LoraAdapter } from "./lora/adapter.js";

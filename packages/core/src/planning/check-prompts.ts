@@ -1,5 +1,5 @@
 import { setImmediate as breathe } from "node:timers/promises";
-import { BoundedCache } from "../chat/bounded-cache.js";
+import { BoundedCache } from "../bounded-cache.js";
 import type { Hooks } from "../commands/hooks.js";
 import type { Task } from "../contracts/plugins.js";
 import { describeTask } from "../data/tasks.js";

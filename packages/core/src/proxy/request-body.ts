@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { isJsonObject, outlineJson } from "../chat/json-text.js";
 import { messageOf } from "../errors.js";
+import { isJsonObject, outlineJson } from "../json-text.js";
 import { ApiError } from "./api-error.js";
 
 /** A request's JSON. */

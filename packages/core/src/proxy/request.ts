@@ -1,6 +1,6 @@
 import { hash } from "node:crypto";
 import { z } from "zod";
-import { BoundedCache } from "../chat/bounded-cache.js";
+import { BoundedCache } from "../bounded-cache.js";
 import { REASONING_EFFORTS, type TemplateSettings } from "../chat/reasoning-mode.js";
 import type { Message, ToolDefinition } from "../contracts/chat.js";
 import type { ReplyShape } from "../grammar/grammars.js";

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
+import { readChatTemplate } from "../chat/files/tokenizer-files.js";
 import { templateToSave } from "../chat/saved-template.js";
-import { readChatTemplate } from "../chat/tokenizer-files.js";
 import type { Hooks } from "../commands/hooks.js";
 import type { AdapterSource, ModelSource } from "../contracts/model.js";
 import { InputError } from "../errors.js";

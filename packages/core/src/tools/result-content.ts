@@ -2,8 +2,8 @@ import type {
   ChatCompletionContentPartImage,
   ChatCompletionContentPartText,
 } from "openai/resources/chat/completions";
-import { isJsonObject } from "../chat/json-text.js";
 import type { ImageProcessor } from "../images/processor.js";
+import { isJsonObject } from "../json-text.js";
 import { capped, partText, resultText } from "./result-text.js";
 
 type Part = ChatCompletionContentPartText | ChatCompletionContentPartImage;

@@ -1,6 +1,6 @@
 import { promisify } from "node:util";
 import { brotliDecompress, brotliDecompressSync } from "node:zlib";
-import type { BoundedCache } from "../chat/bounded-cache.js";
+import type { BoundedCache } from "../bounded-cache.js";
 import type { SampledToken, TokenSet } from "../contracts/backend.js";
 import { imagePartsOf } from "../images/parts.js";
 import type { CompletionRecord } from "../proxy/record.js";

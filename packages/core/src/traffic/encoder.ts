@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
 import { promisify } from "node:util";
 import { brotliCompress, constants } from "node:zlib";
-import { BoundedCache } from "../chat/bounded-cache.js";
+import { BoundedCache } from "../bounded-cache.js";
 import type { SampledToken, TokenSet } from "../contracts/backend.js";
 import type { CompletionRecord } from "../proxy/record.js";
 import type { NewResponse } from "./episode.js";

@@ -1,4 +1,4 @@
-import { BoundedCache } from "../chat/bounded-cache.js";
+import { BoundedCache } from "../bounded-cache.js";
 import { Slots } from "../concurrency/slots.js";
 import type { TokenSet } from "../contracts/backend.js";
 import { Catalog } from "./catalog.js";

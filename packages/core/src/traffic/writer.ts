@@ -1,4 +1,4 @@
-import { BoundedCache } from "../chat/bounded-cache.js";
+import { BoundedCache } from "../bounded-cache.js";
 import { completeHooks, type Hooks } from "../commands/hooks.js";
 import { Slots } from "../concurrency/slots.js";
 import type { RunLock } from "../run/lock.js";

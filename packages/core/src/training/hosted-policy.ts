@@ -3,8 +3,8 @@ import type { ConnectOptions, HostedBackend, HostedModel, HostedRequest } from "
 import { InputError } from "../errors.js";
 import type { ImageLimits } from "../images/file.js";
 import type { OptionError } from "../options/parse.js";
-import type { HostedTarget } from "../proxy/hosted-answerer.js";
-import type { HostedError } from "../proxy/hosted-error.js";
+import type { HostedTarget } from "../proxy/hosted/answerer.js";
+import type { HostedError } from "../proxy/hosted/error.js";
 import { type CheckedTrainerOptions, optionError, type TrainerOptions } from "./options.js";
 
 /** The only options of a Trainer that mean anything without weights or a tokenizer. */

@@ -119,7 +119,7 @@ export class Sampler {
     const { models } = this.parts;
     if (!(models instanceof HostedPolicy))
       return { model: models.policy(), models, tokenizer: models.tokenizer };
-    const { HostedAnswerer } = await import("../proxy/hosted-answerer.js");
+    const { HostedAnswerer } = await import("../proxy/hosted/answerer.js");
     return { answerer: new HostedAnswerer(models) };
   }
 

@@ -1,5 +1,5 @@
 import { readFile, stat } from "node:fs/promises";
-import { BoundedCache } from "../../../core/src/chat/bounded-cache.js";
+import { BoundedCache } from "../../../core/src/bounded-cache.js";
 import { ChatTokenizer } from "../../../core/src/chat/tokenizer.js";
 import type { Vocabulary } from "../../../core/src/chat/vocabulary.js";
 import { messageOf } from "../../../core/src/errors.js";

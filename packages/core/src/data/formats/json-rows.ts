@@ -1,5 +1,5 @@
-import { isJsonObject } from "../../chat/json-text.js";
 import { InputError } from "../../errors.js";
+import { isJsonObject } from "../../json-text.js";
 import { meaningOf } from "../field-names.js";
 import { explainBadJson, parseJson } from "./json-values.js";
 import { RowDecoder } from "./row-decoder.js";

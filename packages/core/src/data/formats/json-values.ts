@@ -1,6 +1,6 @@
 import { isInteger, parse } from "lossless-json";
-import { outlineJson } from "../../chat/json-text.js";
 import { InputError, messageOf } from "../../errors.js";
+import { outlineJson } from "../../json-text.js";
 import { tooDeep } from "./stored-row.js";
 
 const LONG_INTEGER = /[:,[]\s*-?\d{16,}\s*[,}\]]/;

@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { isJsonObject } from "../../chat/json-text.js";
 import type { ModelFiles } from "../../contracts/model.js";
 import { InputError } from "../../errors.js";
+import { isJsonObject } from "../../json-text.js";
 import { ADAPTER_CONFIG_FILE, readJsonObject } from "../layout.js";
 
 /** What peft adds to `modules_to_save` for any sequence classifier. Our families call theirs `score`. */

@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { isJsonObject } from "../../chat/json-text.js";
 import { InputError } from "../../errors.js";
+import { isJsonObject } from "../../json-text.js";
 
 /** How a model's files code some of its matrices. They are decoded as they load. */
 export type StoredQuantization =

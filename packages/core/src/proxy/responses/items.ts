@@ -3,8 +3,8 @@ import type {
   ChatCompletionContentPartText,
 } from "openai/resources/chat/completions";
 import { z } from "zod";
-import { isJsonObject } from "../../chat/json-text.js";
 import type { Message } from "../../contracts/chat.js";
+import { isJsonObject } from "../../json-text.js";
 import type { Reply } from "../record.js";
 import { CACHE_HINTS, IMAGE_DETAIL } from "../request.js";
 import { check, neutral, only, unsupported } from "../request-body.js";

@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { closingQuote, jsonEntries } from "../../chat/json-text.js";
 import type { Message } from "../../contracts/chat.js";
+import { closingQuote, jsonEntries } from "../../json-text.js";
 import { chatParameters, SCHEMA_LABELS } from "../request.js";
 import {
   check,

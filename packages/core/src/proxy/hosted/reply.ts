@@ -1,7 +1,7 @@
 import type { ChatCompletion } from "openai/resources/chat/completions";
 import { z } from "zod";
-import { parseJsonObject } from "../chat/json-text.js";
-import { type HttpReply, retryAfterSeconds } from "./hosted-http.js";
+import { parseJsonObject } from "../../json-text.js";
+import { type HttpReply, retryAfterSeconds } from "./http.js";
 
 /** What went wrong with one attempt. `missing` may mean a wrong model or address, or only this request. */
 export interface Fault {

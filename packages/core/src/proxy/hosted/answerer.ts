@@ -1,17 +1,17 @@
 import { hash } from "node:crypto";
 import type { ChatCompletion, ChatCompletionChunk } from "openai/resources/chat/completions";
-import { END_THINK, THINK, ThinkingParser } from "../chat/thinking.js";
-import type { HostedModel, HostedRequest } from "../contracts/backend.js";
-import type { ImageLimits } from "../images/file.js";
-import { type RandomKey, randomKey } from "../random.js";
-import type { Answerer, Responder } from "./answerer.js";
-import { ApiError } from "./api-error.js";
-import { HostedError } from "./hosted-error.js";
-import { upstreamRequest, withFilesInlined } from "./hosted-request.js";
-import { modelChoiceOf, modelNameFor } from "./model-names.js";
-import type { CompletionRecord, FinishReason, Reply } from "./record.js";
-import type { ChatRequest } from "./request.js";
-import { type Endpoint, hexOf } from "./session.js";
+import { END_THINK, THINK, ThinkingParser } from "../../chat/thinking.js";
+import type { HostedModel, HostedRequest } from "../../contracts/backend.js";
+import type { ImageLimits } from "../../images/file.js";
+import { type RandomKey, randomKey } from "../../random.js";
+import type { Answerer, Responder } from "../answerer.js";
+import { ApiError } from "../api-error.js";
+import { modelChoiceOf, modelNameFor } from "../model-names.js";
+import type { CompletionRecord, FinishReason, Reply } from "../record.js";
+import type { ChatRequest } from "../request.js";
+import { type Endpoint, hexOf } from "../session.js";
+import { HostedError } from "./error.js";
+import { upstreamRequest, withFilesInlined } from "./request.js";
 
 /** The hosted model that a proxy stands in front of. */
 export interface HostedTarget {

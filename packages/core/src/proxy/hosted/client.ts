@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ChatCompletion } from "openai/resources/chat/completions";
-import { withAnySignal } from "../concurrency/signals.js";
-import { Slots } from "../concurrency/slots.js";
-import type { HostedModel, HostedRequest, ServerSettings } from "../contracts/backend.js";
-import { InputError, messageOf } from "../errors.js";
-import { HostedError } from "./hosted-error.js";
-import { post } from "./hosted-http.js";
-import { type Fault, readReply } from "./hosted-reply.js";
+import { withAnySignal } from "../../concurrency/signals.js";
+import { Slots } from "../../concurrency/slots.js";
+import type { HostedModel, HostedRequest, ServerSettings } from "../../contracts/backend.js";
+import { InputError, messageOf } from "../../errors.js";
+import { HostedError } from "./error.js";
+import { post } from "./http.js";
+import { type Fault, readReply } from "./reply.js";
 
 /** Where a hosted model is, and how hard to press it. */
 export interface HostedClientOptions {

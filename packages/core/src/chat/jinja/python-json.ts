@@ -1,5 +1,5 @@
 import { Environment } from "@huggingface/jinja";
-import { closingQuote } from "./json-text.js";
+import { closingQuote } from "../../json-text.js";
 
 /** A value inside the Jinja interpreter. */
 export interface TemplateValue {

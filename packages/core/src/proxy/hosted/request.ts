@@ -1,10 +1,10 @@
-import type { HostedRequest } from "../contracts/backend.js";
-import type { Message } from "../contracts/chat.js";
-import { dataUriOf, type ImageLimits, isDataUri, isRemote, readImage } from "../images/file.js";
-import { imagePartsOf, naming, withImageUrls } from "../images/parts.js";
-import { stopStrings } from "./generate.js";
-import type { ChatRequest } from "./request.js";
-import type { Endpoint } from "./session.js";
+import type { HostedRequest } from "../../contracts/backend.js";
+import type { Message } from "../../contracts/chat.js";
+import { dataUriOf, type ImageLimits, isDataUri, isRemote, readImage } from "../../images/file.js";
+import { imagePartsOf, naming, withImageUrls } from "../../images/parts.js";
+import { stopStrings } from "../generate.js";
+import type { ChatRequest } from "../request.js";
+import type { Endpoint } from "../session.js";
 
 /** The messages with a data URI in the place of each image's path, which another machine cannot read. */
 export function withFilesInlined(messages: readonly Message[], limits?: ImageLimits): readonly Message[] {

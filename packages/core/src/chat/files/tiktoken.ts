@@ -1,7 +1,7 @@
-import { InputError } from "../errors.js";
-import { TIKTOKEN_FILE } from "../model/layout.js";
+import { InputError } from "../../errors.js";
+import { TIKTOKEN_FILE } from "../../model/layout.js";
+import { BYTE_CHARACTERS } from "../vocabulary.js";
 import type { AddedToken } from "./tokenizer-files.js";
-import { BYTE_CHARACTERS } from "./vocabulary.js";
 
 /** The ids after the ranks, which are tokens whether or not the settings name them. */
 const RESERVED_TOKENS = 256;

@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders } from "node:http";
 import type { Dispatcher } from "undici";
-import { withAnySignal } from "../concurrency/signals.js";
-import { httpDispatcher } from "../http-dispatcher.js";
+import { withAnySignal } from "../../concurrency/signals.js";
+import { httpDispatcher } from "../../http-dispatcher.js";
 
 /** A whole HTTP response. */
 export interface HttpReply {

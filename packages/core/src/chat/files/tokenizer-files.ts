@@ -1,7 +1,7 @@
 import { z } from "zod";
-import type { ModelFiles } from "../contracts/model.js";
-import { InputError } from "../errors.js";
-import { CONFIG_FILE, readJsonObject, TEMPLATE_FILE, TIKTOKEN_FILE } from "../model/layout.js";
+import type { ModelFiles } from "../../contracts/model.js";
+import { InputError } from "../../errors.js";
+import { CONFIG_FILE, readJsonObject, TEMPLATE_FILE, TIKTOKEN_FILE } from "../../model/layout.js";
 import { bytePairDefinition, DEFAULT_END_TOKEN } from "./byte-pairs.js";
 import { tiktokenDefinition } from "./tiktoken.js";
 
