@@ -21,6 +21,7 @@ FROM scratch AS package
 COPY --from=libraries /opt/espalier /opt/espalier
 COPY --from=typescript /opt/espalier/dist /opt/espalier/dist
 COPY packages/dashboard/page /opt/espalier/packages/dashboard/page
+COPY bin /opt/espalier/bin
 COPY examples /opt/espalier/examples
 COPY templates /opt/espalier/templates
 COPY LICENSE /opt/espalier/
@@ -56,7 +57,7 @@ RUN apt-get update \
   && apt-get install -y --no-install-recommends ca-certificates libatomic1 tini \
   && rm -rf /var/lib/apt/lists/* \
   && install -d -o 1000 -g 1000 /models /data \
-  && ln -s /opt/espalier/dist/cli/src/main.js /usr/local/bin/espalier
+  && ln -s /opt/espalier/bin/espalier.js /usr/local/bin/espalier
 COPY --from=libraries /usr/local/bin/node /usr/local/bin/node
 COPY --from=package /opt/espalier /opt/espalier
 COPY --from=cuda-engine /opt/espalier/build/cuda.json /opt/espalier/build/
@@ -78,7 +79,7 @@ RUN apt-get update \
   && apt-get install -y --no-install-recommends ca-certificates tini \
   && rm -rf /var/lib/apt/lists/* \
   && install -d -o 1000 -g 1000 /models /data \
-  && ln -s /opt/espalier/dist/cli/src/main.js /usr/local/bin/espalier
+  && ln -s /opt/espalier/bin/espalier.js /usr/local/bin/espalier
 COPY --from=package /opt/espalier /opt/espalier
 COPY --from=cpu-engine /opt/espalier/build/cuda.json /opt/espalier/build/
 COPY --from=cpu-engine /opt/espalier/build/Release/*.node /opt/espalier/build/Release/

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import {
   type CudaPlan,
@@ -9,7 +9,12 @@ import {
   planMpi,
   switchOf,
 } from "./plan.js";
+import { compilerFlags, requireBuildTools } from "./prerequisites.js";
 import type { Environment } from "./toolkit.js";
+
+/** npm hides what an install script prints, so `espalier check` reads the outcome from this file. */
+const RECORD = "cuda.json";
+const MODULES = "Release";
 
 /** What a build works with. */
 export interface BuildTools {
@@ -20,14 +25,24 @@ export interface BuildTools {
 
 /** Builds the engine in `folder`, with CUDA and MPI if it can. Throws if it leaves less than was asked for. */
 export function buildEngine(folder: string, env: Environment, { cmakeJs, say }: BuildTools): void {
+  const hasRecord = existsSync(join(folder, RECORD));
   // The first `npx espalier` in a clone installs it again, without the variables that the build was given.
-  if (env.npm_command === "exec" && existsSync(join(folder, "cuda.json"))) return;
+  if (env.npm_command === "exec" && hasRecord) return;
+  if (switchOf(env, "ESPALIER_BUILD_NATIVE") === false) {
+    say("ESPALIER_BUILD_NATIVE is 0, so the engine is not compiled.");
+    if (!hasRecord)
+      writeRecord(folder, { summary: "No engine: ESPALIER_BUILD_NATIVE was 0.", leftOut: true });
+    return;
+  }
   const jobs = String(jobCount(env));
   const mpi = planMpi(env);
+  const plan = planCuda(env);
+  requireBuildTools(env);
+  const common = ["--out", folder, ...compilerFlags(env)];
   const compile = (variables: Record<string, string>): boolean => {
     const settings = Object.entries(variables).map(([name, value]) => `--CD${name}=${value}`);
-    if (!cmakeJs(["configure", "--out", folder, ...settings])) return false;
-    return cmakeJs(["build", "--out", folder, "--parallel", jobs]);
+    if (!cmakeJs(["configure", ...common, ...settings])) return false;
+    return cmakeJs(["build", ...common, "--parallel", jobs]);
   };
   // It comes last, so that a broken MPI costs nothing else.
   const addMpi = (): MpiPlan => {
@@ -40,23 +55,13 @@ export function buildEngine(folder: string, env: Environment, { cmakeJs, say }: 
   const attempt = (plan: CudaPlan): boolean => {
     say(describe(plan));
     // CMake's cache would keep an earlier nvcc and cuBLAS. The objects stay, so little is compiled again.
-    for (const stale of [
-      "CMakeCache.txt",
-      "cuda.json",
-      "Release/espalier-cuda.node",
-      "Release/espalier-mpi.node",
-    ]) {
-      rmSync(join(folder, stale), { force: true });
-    }
+    const stale = ["CMakeCache.txt", RECORD, `${MODULES}/espalier-cuda.node`, `${MODULES}/espalier-mpi.node`];
+    for (const name of stale) rmSync(join(folder, name), { force: true });
     if (!compile(cmakeVariables(plan, env))) return false;
-    const record = { ...plan, summary: describe(plan), mpi: addMpi() };
-    // npm hides what an install script prints, so `espalier check` reads it from here.
-    mkdirSync(folder, { recursive: true });
-    writeFileSync(join(folder, "cuda.json"), `${JSON.stringify(record)}\n`);
+    writeRecord(folder, { ...plan, summary: describe(plan), mpi: addMpi() });
     return true;
   };
 
-  const plan = planCuda(env);
   if (attempt(plan)) return;
   if (!("skipped" in plan)) {
     const hint = plan.cublasRoot ? "" : " cuBLAS was not found: install it, or set CUBLAS_ROOT.";
@@ -67,7 +72,22 @@ export function buildEngine(folder: string, env: Environment, { cmakeJs, say }: 
       return;
     }
   }
-  throw new Error("The engine did not compile. It needs CMake 3.21 or later, and a C++20 compiler.");
+  throw new Error(
+    "The engine did not compile, for the reason above. If the compiler was killed, set MAX_JOBS=1. " +
+      "CXX names another compiler, and ESPALIER_BUILD_NATIVE=0 installs without the engine.",
+  );
+}
+
+/** Removes all that only a later build would use. */
+export function removeObjects(folder: string): void {
+  for (const name of readdirSync(folder)) {
+    if (name !== RECORD && name !== MODULES) rmSync(join(folder, name), { recursive: true });
+  }
+}
+
+function writeRecord(folder: string, record: object): void {
+  mkdirSync(folder, { recursive: true });
+  writeFileSync(join(folder, RECORD), `${JSON.stringify(record)}\n`);
 }
 
 function describe(plan: CudaPlan): string {

@@ -56,8 +56,13 @@ function wheelFolders(major: number, env: Environment): string[] {
     .flatMap((packages) => [`cu${major}`, "cublas"].map((name) => join(packages, "nvidia", name)));
 }
 
-/** Empty if the program is missing or fails. */
-function outputOf(program: string, args: readonly string[], env: Environment): string {
+/** Whether a program runs on this input without an error. */
+export function succeeds(program: string, args: readonly string[], env: Environment, input: string): boolean {
+  return spawnSync(program, args, { env, input }).status === 0;
+}
+
+/** What a program prints. Empty if it is missing or fails. */
+export function outputOf(program: string, args: readonly string[], env: Environment): string {
   const { status, stdout } = spawnSync(program, args, { env, encoding: "utf8", timeout: PROBE_TIMEOUT_MS });
   return status === 0 ? stdout : "";
 }

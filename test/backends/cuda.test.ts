@@ -17,7 +17,7 @@ test("a module that is missing or damaged is the reason that the backend is unus
   const path = userFolder({ "damaged.node": "not a library" });
   expect(await reasonWith(path("missing.node"))).toMatch(/^ESPALIER_CUDA_ADDON names .* does not exist/);
   expect(await reasonWith(path("damaged.node"))).toMatch(
-    /does not load .* "ESPALIER_CUDA=1 npm run install"/,
+    /does not load .* "ESPALIER_CUDA=1 npx espalier build"/,
   );
 });
 

@@ -1,12 +1,16 @@
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { execa } from "execa";
 import { expect, test } from "vitest";
-import { buildEngine } from "../../install/build.js";
-import { fakeMachine, nvcc } from "../support/fake-machine.js";
+import { buildEngine, removeObjects } from "../../install/build.js";
+import { BUILD_TOOLS, fakeMachine, nvcc } from "../support/fake-machine.js";
 
 /** A machine with nvcc and an earlier build, on which the compiler fails for the settings in `failing`. */
 function setUp(failing: readonly string[]) {
-  const { path, env } = fakeMachine({ "bin/nvcc": nvcc("13.0"), "build/Release/espalier-cuda.node": "" });
+  const { path, env } = fakeMachine({
+    ...BUILD_TOOLS,
+    "bin/nvcc": nvcc("13.0"),
+    "build/Release/espalier-cuda.node": "",
+  });
   const configured: (readonly string[])[] = [];
   const said: string[] = [];
   const cmakeJs = (args: readonly string[]) => {
@@ -45,6 +49,25 @@ test("npx builds what was never built, and leaves a finished build alone", () =>
   expect(record().summary).toBe("CPU and CUDA devices: nvcc 13.0 for 90.");
 });
 
+test("ESPALIER_BUILD_NATIVE=0 needs no tool, and leaves an earlier build as it is", () => {
+  const { configured, build, record } = setUp([]);
+  build({ ESPALIER_BUILD_NATIVE: "0", PATH: "" });
+  expect([configured, record().leftOut]).toEqual([[], true]);
+  build();
+  build({ ESPALIER_BUILD_NATIVE: "0" });
+  expect([configured.length, record().leftOut]).toEqual([1, undefined]);
+  expect(() => build({ ESPALIER_BUILD_NATIVE: "no" })).toThrow("ESPALIER_BUILD_NATIVE must be 0 or 1");
+});
+
+test("a missing tool leaves an earlier build as it is, and only the modules and the record are kept", () => {
+  const { path, build } = setUp([]);
+  build();
+  expect(() => build({ PATH: "" })).toThrow("no C++ compiler");
+  writeFileSync(path("build/CMakeCache.txt"), "");
+  removeObjects(path("build"));
+  expect(readdirSync(path("build")).sort()).toEqual(["Release", "cuda.json"]);
+});
+
 test("a CUDA build that fails says so, and leaves the CPU device and no older CUDA one", () => {
   const { path, configured, said, build, record } = setUp(["ON"]);
   build();
@@ -69,7 +92,7 @@ test("the script fails in one line, before it touches the build", async () => {
 });
 
 test("MPI is added once the engine is built, and a broken one costs nothing else", () => {
-  const { path, env } = fakeMachine({ "mpi/bin/mpicxx": "" });
+  const { path, env } = fakeMachine({ ...BUILD_TOOLS, "mpi/bin/mpicxx": "" });
   const build = (isBroken: boolean, more = {}) => {
     const cmakeJs = (args: readonly string[]) => !(isBroken && args.includes("--CDESPALIER_MPI=ON"));
     buildEngine(path("build"), { ...env, MPI_HOME: path("mpi"), ...more }, { cmakeJs, say: () => {} });

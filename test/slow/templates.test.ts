@@ -5,7 +5,7 @@ import { execa, execaNode } from "execa";
 import OpenAI from "openai";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
-import { PACKAGE_ROOT } from "../../packages/cli/src/commands/init/installation.js";
+import { PACKAGE_ROOT } from "../../packages/cli/src/installation.js";
 import { TEMPLATES, templateFiles } from "../../packages/cli/src/commands/init/templates.js";
 import "espalier-rl";
 import { createProject } from "../../packages/cli/src/commands/init/create-project.js";

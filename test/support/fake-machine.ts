@@ -16,6 +16,13 @@ export function nvcc(version: string): string {
   return printing(`Cuda compilation tools, release ${version}, V${version}.1\n${listed}`);
 }
 
+/** Programs that pass for the tools that compile the engine. */
+export const BUILD_TOOLS = {
+  "bin/g++": printing("g++ 12.2.0"),
+  "bin/cmake": printing("cmake version 3.21.0"),
+  "bin/make": "",
+};
+
 /** A folder of executable files, and an environment in which its bin/ is the whole PATH. */
 export function fakeMachine(files: Record<string, string>) {
   const path = userFolder(files);

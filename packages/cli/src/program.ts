@@ -53,6 +53,10 @@ export const commands = {
     summary: "Report the hardware and tools found, or whether a model is supported and fits",
     load: () => import("./commands/check.js"),
   },
+  build: {
+    summary: "Compile the engine, if the install did not or the machine has changed",
+    load: () => import("./commands/build.js"),
+  },
 };
 
 /** The command line, with the flags of the command that `args` names. */

@@ -2,10 +2,10 @@ import { existsSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSy
 import { describe, expect, test } from "vitest";
 import { createProject } from "../../../packages/cli/src/commands/init/create-project.js";
 import { refreshEditorFiles } from "../../../packages/cli/src/commands/init/editor-files.js";
-import { PACKAGE_ROOT } from "../../../packages/cli/src/commands/init/installation.js";
 import { createFiles } from "../../../packages/cli/src/commands/init/new-files.js";
 import { TEMPLATES } from "../../../packages/cli/src/commands/init/templates.js";
 import { definition } from "../../../packages/cli/src/commands/init.js";
+import { PACKAGE_ROOT } from "../../../packages/cli/src/installation.js";
 import { runCommand } from "../../support/command.js";
 import { userFolder } from "../../support/user-folder.js";
 
@@ -55,11 +55,11 @@ describe("init", () => {
   });
 
   test("keeps a repository's own files, and warns of a plugin file that would join the project", async () => {
-    const path = userFolder({ "README.md": "mine", ".gitignore": "mine", "agent.ts": "mine" });
+    const path = userFolder({ "README.md": "mine", ".gitignore": "mine", "agent.mjs": "mine" });
     const { value, warnings } = await init("rl-single", path());
     expect(value).toMatchObject({ kept: [".gitignore", "README.md"] });
     for (const name of ["README.md", ".gitignore"]) expect(readFileSync(path(name), "utf8")).toBe("mine");
-    expect(warnings.join("\n")).toMatch(/Add runs\/.*README.md was left.*will load your agent.ts/s);
+    expect(warnings.join("\n")).toMatch(/Add runs\/.*README.md was left.*will load your agent.mjs/s);
   });
 
   test.each(["file", "file/below"])("refuses %s as the folder", async (dir) => {

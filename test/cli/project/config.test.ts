@@ -241,6 +241,14 @@ trainr: {}`;
     expect((await loadedProject(`${TINY}plugin_files: tool.ts`, {}, files)).warnings).toEqual([]);
   });
 
+  test("a plugin file that one of the same name hides gets a warning", async () => {
+    const files = { "tools.ts": "export {};", "tools.js": "export {};", "tool.ts": "export {};" };
+    expect((await loadedProject(TINY, {}, files)).warnings).toEqual([
+      "tools.js does not load, since tools.ts does. Remove one, or list it under plugin_files.",
+    ]);
+    expect((await loadedProject(`${TINY}plugin_files: tools.js`, {}, files)).warnings).toEqual([]);
+  });
+
   test("64 levels are read, and a flag allows more", async () => {
     expect(await projectProblems(nested(64))).toEqual([]);
     expect(await projectProblems(nested(65), { maxJsonDepth: 65 })).toEqual([]);

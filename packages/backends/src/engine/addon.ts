@@ -235,12 +235,7 @@ export function packageRoot(): string {
 
 /** Loads the engine with the CPU device. */
 export function loadAddon(): CpuAddon {
-  const root = packageRoot();
-  const file = join(root, "build", "Release", "espalier.node");
-  if (!existsSync(file)) {
-    throw new Error(
-      `The engine has not been built. With CMake and a C++20 compiler, run "npm run install" in ${root}.`,
-    );
-  }
+  const file = join(packageRoot(), "build", "Release", "espalier.node");
+  if (!existsSync(file)) throw new Error('The engine has not been built. Run "npx espalier build".');
   return createRequire(import.meta.url)(file);
 }

@@ -5,6 +5,8 @@ import { packageRoot } from "./addon.js";
 /** What install/build.ts built, and why it left out the CUDA device or MPI if it did. */
 export interface BuildRecord {
   summary: string;
+  /** The user asked for no engine at all. */
+  leftOut?: boolean;
   skipped?: string;
   /** It was left out because it did not compile. */
   failed?: boolean;

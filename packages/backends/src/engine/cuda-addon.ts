@@ -41,7 +41,7 @@ export function isGpuExpected(): boolean {
 export function loadCudaAddon(): CudaAddon {
   const named = process.env.ESPALIER_CUDA_ADDON;
   const file = named ? resolve(named) : builtModule();
-  const rebuild = `run "ESPALIER_CUDA=1 npm run install" in ${packageRoot()}.`;
+  const rebuild = 'run "ESPALIER_CUDA=1 npx espalier build".';
   if (!existsSync(file)) {
     if (named) throw new Error(`ESPALIER_CUDA_ADDON names ${file}, which does not exist.`);
     const reason = buildRecord()?.skipped ?? "It needs nvcc, on PATH or under CUDA_HOME.";

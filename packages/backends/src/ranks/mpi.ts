@@ -26,7 +26,7 @@ export interface MpiAddon {
 
 /** Loads the MPI module, or throws the reason. */
 export function loadMpi(file = join(packageRoot(), "build", "Release", "espalier-mpi.node")): MpiAddon {
-  const advice = `Install Open MPI with its headers, and run "npm run install" in ${packageRoot()}.`;
+  const advice = 'Install Open MPI with its headers, and run "npx espalier build".';
   if (!existsSync(file)) {
     throw new Error(
       ["The MPI module was not built.", buildRecord()?.mpi?.skipped, advice].filter(Boolean).join(" "),

@@ -9,6 +9,7 @@ import { checkedModelOptions, checkOptions } from "../../../core/src/options/che
 import { parseOptions } from "../../../core/src/options/parse.js";
 import type { CommandContext, CommandDefinition } from "../command.js";
 import { formatColumns } from "../format.js";
+import { BUILD_ADVICE } from "../installation.js";
 import { modelReport } from "./check/model-report.js";
 
 const PROBE_TIMEOUT_MS = 10_000;
@@ -38,7 +39,8 @@ async function checkMachine(paths: PluginPaths, { print }: CommandContext): Prom
     firstVersion(["cmake"]),
   ]);
   const gpu = gpus?.split("\n").join("; ") ?? null;
-  const built = buildRecord()?.summary ?? null;
+  const record = buildRecord();
+  const built = record?.summary ?? null;
   const sandbox = sandboxes.find(({ usable }) => usable)?.name ?? null;
   const collectives = collectiveStatuses();
   const found = { built, node: process.version, gpu, compiler, cudaCompiler, cmake, sandbox };
@@ -47,7 +49,7 @@ async function checkMachine(paths: PluginPaths, { print }: CommandContext): Prom
     formatColumns([
       ...backends.map((status) => row("Backend", status)),
       ...collectives.map((status) => row("Collectives", status)),
-      ["Built", built ?? "not by npm install"],
+      ["Built", built ?? "not by npm install or espalier build"],
       ["Node.js", found.node],
       ["GPU", gpu ?? "none found"],
       ["C++ compiler", compiler ?? "none found"],
@@ -56,7 +58,8 @@ async function checkMachine(paths: PluginPaths, { print }: CommandContext): Prom
       ...sandboxes.map((status) => row("Sandbox", status)),
     ]),
   );
-  if (!canLoad) throw new Error("No backend can run on this machine.");
+  if (canLoad || record?.leftOut) return;
+  throw new Error(`No backend can run on this machine.${record ? "" : ` ${BUILD_ADVICE}`}`);
 }
 
 function row(kind: string, { name, usable, detail }: { name: string; usable: boolean; detail: string }) {

@@ -1,4 +1,4 @@
-import { basename } from "node:path";
+import { basename, parse } from "node:path";
 import { InputError } from "../../../core/src/errors.js";
 import type { Problem } from "../../../core/src/problems/problems.js";
 import type { PluginKind, Registry } from "../../../core/src/registry/index.js";
@@ -58,17 +58,20 @@ export async function loadProjectPlugins(
   return { options, problems };
 }
 
-/** A warning for each file that is named nearly as one that loads by itself, in a project that lacks that. */
+/** A warning for each file that looks as if it loads by itself, and does not. */
 export function overlookedFiles(dir: string, { options }: PluginFiles): string[] {
   const loaded = Object.values(options).flat();
-  return OWN_FILES.filter(({ stem }) => !findPluginFile(dir, stem)).flatMap(({ stem }) =>
-    lookalikeFiles(dir, stem)
-      .filter((path) => !loaded.includes(path))
-      .map(
-        (path) =>
-          `${basename(path)} does not load by itself. Rename it ${stem}.ts, or list it under plugin_files.`,
-      ),
-  );
+  return OWN_FILES.flatMap(({ stem }) => {
+    const own = findPluginFile(dir, stem);
+    const idle = lookalikeFiles(dir, stem).filter((path) => path !== own && !loaded.includes(path));
+    return idle.flatMap((path) => {
+      const [name, list] = [basename(path), "list it under plugin_files"];
+      if (!own) return `${name} does not load by itself. Rename it ${stem}.ts, or ${list}.`;
+      // Another name, such as tool.ts, may well be a module that the project's own file imports.
+      if (parse(path).name !== stem) return [];
+      return `${name} does not load, since ${basename(own)} does. Remove one, or ${list}.`;
+    });
+  });
 }
 
 /** How to port each Python file that the run would miss. */

@@ -1,7 +1,8 @@
 import { lstatSync, statSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { errorCode } from "../../../../core/src/atomic-file.js";
 import { type Hooks, InputError, messageOf } from "../../../../core/src/index.js";
+import { findPluginFile } from "../../project/folder.js";
 import { editorFiles, PROJECT_TSCONFIG, refreshEditorFiles } from "./editor-files.js";
 import { createFiles } from "./new-files.js";
 import { type Template, templateFiles } from "./templates.js";
@@ -22,8 +23,8 @@ const DISPENSABLE: Readonly<Record<string, string>> = {
   "tsconfig.json": 'For types in an editor, add "extends": "./.espalier/tsconfig.json" to it.',
 };
 
-/** A project loads these by their names alone. */
-const PLUGIN_FILES = ["agent.ts", "rewards.ts", "tools.ts"];
+/** A project loads files of these names by itself. */
+const PLUGIN_STEMS = ["agent", "rewards", "tools"];
 
 const BAD_PLACE = ["EACCES", "EEXIST", "ENAMETOOLONG", "ENOENT", "ENOTDIR", "EPERM", "EROFS"];
 
@@ -31,8 +32,8 @@ const BAD_PLACE = ["EACCES", "EEXIST", "ENAMETOOLONG", "ENOENT", "ENOTDIR", "EPE
 export async function createProject(template: Template, dir: string, hooks: Hooks = {}): Promise<NewProject> {
   const files = await templateFiles(template);
   // npm leaves a file of this name out of a package, so no template can hold one.
-  files.set(".gitignore", "runs/\n.env\n");
-  if (PLUGIN_FILES.some((name) => files.has(name))) files.set("tsconfig.json", PROJECT_TSCONFIG);
+  files.set(".gitignore", "runs/\n.env\nnode_modules/\n");
+  if (PLUGIN_STEMS.some((stem) => files.has(`${stem}.ts`))) files.set("tsconfig.json", PROJECT_TSCONFIG);
   try {
     if (statSync(dir, { throwIfNoEntry: false })?.isDirectory() === false) {
       throw new InputError(`${dir} is a file. Name a folder for the project.`);
@@ -46,15 +47,17 @@ export async function createProject(template: Template, dir: string, hooks: Hook
           `Name a new folder: espalier init --template ${template.name} my-project`,
       );
     }
-    const strays = PLUGIN_FILES.filter((name) => !files.has(name) && exists(name));
+    const strays = PLUGIN_STEMS.filter((stem) => !files.has(`${stem}.ts`)).flatMap(
+      (stem) => findPluginFile(dir, stem) ?? [],
+    );
     for (const name of kept) files.delete(name);
     const forEditor = [...editorFiles()].filter(([name]) => !exists(name));
     await createFiles(dir, new Map([...forEditor, ...files]), hooks.signal);
     await refreshEditorFiles(dir);
 
     for (const name of kept) hooks.onWarning?.(`Your ${name} was left as it is. ${DISPENSABLE[name]}`);
-    for (const name of strays) {
-      hooks.onWarning?.(`The project will load your ${name}, which is not part of the template.`);
+    for (const path of strays) {
+      hooks.onWarning?.(`The project will load your ${basename(path)}, which is not part of the template.`);
     }
     return { template: template.name, dir: resolve(dir), files: [...files.keys()].sort(), kept };
   } catch (cause) {

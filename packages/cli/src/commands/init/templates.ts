@@ -1,6 +1,6 @@
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { PACKAGE_ROOT } from "./installation.js";
+import { PACKAGE_ROOT } from "../../installation.js";
 
 /** What a new project can start from. Its files are those in `templates/<name>/`. */
 export interface Template {
