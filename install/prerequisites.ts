@@ -61,7 +61,7 @@ function compilerFault(env: Environment): string | undefined {
   const [version] = outputOf(compiler, [...flags, "--version"], env).split("\n");
   if (!version) return `The C++ compiler ${compiler} does not run.`;
   if (succeeds(compiler, [...flags, "-std=c++20", "-fsyntax-only", "-x", "c++", "-"], env, TRIAL)) return;
-  return `${compiler} is "${version}", which lacks C++20. It takes g++ 11, clang 14 or Xcode 15, or later.`;
+  return `${compiler} is "${version}", which lacks C++20. Use g++ 11, clang 16 or Xcode 15, or later.`;
 }
 
 function cmakeFault(env: Environment): string | undefined {

@@ -22,7 +22,7 @@ function check(modelPath: string, options: object = {}) {
 async function supported(modelPath: string, options?: object) {
   const result = await check(modelPath, options);
   if (!result.supported) throw new Error(result.reason);
-  return result;
+  return { ...result, parameters: result.parameters ?? expect.unreachable() };
 }
 
 test("a mixture of full size is counted and sized from its config alone", async () => {
@@ -103,6 +103,15 @@ test("a vision tower is not active, and has optimizer state only if it is traine
   expect(active).toBe(total - vision);
   const added = frozen.modes.map(({ weightBytes }, index) => trained.modes[index].weightBytes - weightBytes);
   expect(added).toEqual([0, 0, 0, 0, expect.any(Number), 16 * vision]);
+});
+
+test("a backend that has its own models takes a family that has no adapter here", async () => {
+  expect(await check(copyFixture("llama", { model_type: "mamba" }), { backend: "tinker" })).toMatchObject({
+    supported: true,
+    parameters: null,
+    modes: [],
+    notes: [expect.stringContaining("has its own models")],
+  });
 });
 
 test("a model is sized for a GPU on a machine that has none", async () => {

@@ -26,14 +26,14 @@ export function loadRefusal(budget: MemoryBudget, isShared = false): InputError 
   const fits: IsEnough = (other) => other.fits;
   const leanest = changed(budget, leanerModels(budget).slice(-1));
   const leastBytes = changed(leanest, remediesFor(leanest, fits)).neededBytes;
-  const floor = leastBytes < neededBytes ? `No flag brings that below ${inUnits(leastBytes)}. ` : "";
+  const floor = leastBytes < neededBytes ? `No flag brings that below ${formatMemory(leastBytes)}. ` : "";
   const advice = adviceFor(budget, fits) ?? `${floor}Use a smaller model, or free some memory.`;
   const { memory, elsewhere } = situation.device.words;
   const count =
     parameters < 1e9 ? `${(parameters / 1e6).toPrecision(3)}M` : `${(parameters / 1e9).toFixed(1)}B`;
   return new InputError(
     `${trains ? "Training" : "Running"} ${situation.source.files.name} (${count} parameters) ` +
-      `needs at least ${inUnits(neededBytes)} of ${memory}, and ${inUnits(situation.availableBytes)} is ` +
+      `needs at least ${formatMemory(neededBytes)} of ${memory}, and ${formatMemory(situation.availableBytes)} is ` +
       `available. ${advice}${sharingAdvice(budget, isShared)}${elsewhere ? ` Or use ${elsewhere}.` : ""}`,
   );
 }
@@ -51,7 +51,7 @@ export function treeRefusal(budget: MemoryBudget, tree: TreeShape, isShared = fa
 /** The error for an adapter that the load did not leave room for. */
 export function adapterRefusal({ situation }: MemoryBudget, bytes: number): InputError {
   return new InputError(
-    `There is no room in ${situation.device.words.memory} for another adapter of ${inUnits(bytes)} on ` +
+    `There is no room in ${situation.device.words.memory} for another adapter of ${formatMemory(bytes)} on ` +
       `${situation.source.files.name}. Use fewer adapters or a lower --lora-rank, or free some memory.`,
   );
 }
@@ -168,6 +168,10 @@ function changed({ situation, options }: MemoryBudget, remedies: readonly Remedy
   return new MemoryBudget(situation, Object.assign({}, options, ...remedies.map(({ change }) => change)));
 }
 
-function inUnits(bytes: number): string {
-  return bytes < 2 ** 30 ? `${(bytes / 2 ** 20).toFixed(1)} MiB` : `${(bytes / 2 ** 30).toFixed(2)} GiB`;
+/** A size in binary units, as devices are sold. */
+export function formatMemory(bytes: number): string {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  const amount = bytes / 1024 ** power;
+  const unit = ["B", "KiB", "MiB", "GiB", "TiB"][power];
+  return `${amount.toFixed(power === 0 ? 0 : amount < 10 ? 2 : 1)} ${unit}`;
 }

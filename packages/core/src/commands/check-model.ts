@@ -1,11 +1,12 @@
 import type { LoadOptions, MemoryEstimate } from "../contracts/backend.js";
 import type { ModelFiles, ModelSource } from "../contracts/model.js";
-import { InputError } from "../errors.js";
+import { InputError, messageOf } from "../errors.js";
 import { isStored } from "../model/folder.js";
 import { CONFIG_FILE, holdsWholeModel } from "../model/layout.js";
 import { newAdapter } from "../model/lora/adapter.js";
 import { linearModules } from "../model/lora/modules.js";
 import { buildGraph, findConfig } from "../model/open.js";
+import { outlineGraph } from "../model/outline.js";
 import { countParameters, type ParameterCounts } from "../model/parameter-counts.js";
 import { withTrainedTower } from "../model/tower.js";
 import { readQuantization } from "../model/weights/quantization-config.js";
@@ -39,11 +40,13 @@ interface Verdict {
 /** A model that can be run, and what that takes. */
 export interface SupportedModel extends Verdict {
   readonly supported: true;
-  readonly parameters: ParameterCounts;
+  /** `null` for a backend that has its own models, of any family. */
+  readonly parameters: ParameterCounts | null;
   readonly contextLength: number;
   /** The format of its weight files, if they are quantized. */
   readonly storedAs: string | null;
-  readonly backend: string;
+  /** `null` if none was named, and none can run here. */
+  readonly backend: string | null;
   readonly dtype: string;
   /** How many ranks the model was sized for. The figures are for one of them. */
   readonly ranks: number;
@@ -76,10 +79,14 @@ async function judge(options: CheckOptions, registry: Registry, hooks: Hooks): P
   const modelType = typeof config.model_type === "string" ? config.model_type : null;
   const verdict = { model: files.name, modelType };
 
+  const isRemote = chosen?.backend.capabilities.ownModels;
   let source: ModelSource;
   try {
-    source = { files, graph: await buildGraph(files, config, registry) };
-    requireCapabilities({ source, trainable: false }, chosen);
+    source = {
+      files,
+      graph: isRemote ? outlineGraph(files, config) : await buildGraph(files, config, registry),
+    };
+    if (chosen) requireCapabilities({ source, trainable: false }, chosen);
   } catch (error) {
     if (!(error instanceof InputError)) throw error;
     return { ...verdict, supported: false, reason: error.message };
@@ -90,10 +97,10 @@ async function judge(options: CheckOptions, registry: Registry, hooks: Hooks): P
 
   const modes: (Mode & MemoryEstimate)[] = [];
   const rank = options.loraRank ?? adapter?.settings.r ?? DEFAULT_RANK;
-  for (const { name, flags, load } of modesOf(source, chosen, options, rank)) {
+  for (const { name, flags, load } of chosen ? modesOf(source, chosen, options, rank) : []) {
     const graph = load.trainable && options.trainVision ? withTrainedTower(source.graph) : source.graph;
     try {
-      const estimate = await chosen.backend.estimate?.({ files, graph }, load);
+      const estimate = await chosen?.backend.estimate?.({ files, graph }, load);
       if (estimate) modes.push({ name, flags, ...estimate });
     } catch (error) {
       if (!(error instanceof InputError)) throw error;
@@ -105,18 +112,23 @@ async function judge(options: CheckOptions, registry: Registry, hooks: Hooks): P
     adapter && `${modelPath} is an adapter, so these figures are for its base.`,
     source.graph.hasValueHead &&
       "It is a sequence classifier: a --reward-ckpt or --critic-ckpt, not a policy.",
-    lacksWeights(files) && `${files.name} has no safetensors weights, which a run needs.`,
-    modes.length === 0 && `The backend "${chosen.name}" does not say how much memory it needs.`,
+    isRemote &&
+      `The backend "${chosen.name}" has its own models. Only a run finds out if this is one of them.`,
+    !isRemote && lacksWeights(files) && `${files.name} has no safetensors weights, which a run needs.`,
+    !isRemote &&
+      chosen &&
+      modes.length === 0 &&
+      `The backend "${chosen.name}" does not say how much memory it needs.`,
   ].filter((note) => typeof note === "string");
   return {
     ...verdict,
     supported: true,
-    parameters: countParameters(source.graph),
+    parameters: isRemote ? null : countParameters(source.graph),
     contextLength: source.graph.contextLength,
-    storedAs: readQuantization(config, CONFIG_FILE)?.format ?? null,
-    backend: chosen.name,
+    storedAs: isRemote ? null : (readQuantization(config, CONFIG_FILE)?.format ?? null),
+    backend: chosen?.name ?? null,
     dtype,
-    ranks: ranksFor(options, chosen).worldSize ?? 1,
+    ranks: (chosen && ranksFor(options, chosen).worldSize) ?? 1,
     modes,
     notes,
   };
@@ -127,11 +139,14 @@ async function backendFor(
   name: string | undefined,
   registry: Registry,
   hooks: Hooks,
-): Promise<ChosenBackend> {
+): Promise<ChosenBackend | undefined> {
+  const goWithout = (error: unknown) =>
+    void hooks.onWarning?.(`Its memory is not known. ${messageOf(error)}`);
   const chosen =
     name === undefined
-      ? await chooseBackend(registry, name, hooks.onWarning)
+      ? await chooseBackend(registry, name, hooks.onWarning).catch(goWithout)
       : { name, backend: await registry.resolve("backend", name) };
+  if (!chosen) return undefined;
   if (isHosted(chosen.backend)) {
     throw new InputError(`The backend "${chosen.name}" loads no model, so there is nothing to check.`);
   }

@@ -1,3 +1,4 @@
+import { formatMemory } from "../../../../backends/src/engine/memory-advice.js";
 import type { Mode, SupportedModel } from "../../../../core/src/commands/check-model.js";
 import { formatColumns } from "../../format.js";
 
@@ -13,25 +14,28 @@ const TITLES: Record<Mode["name"], string> = {
 /** What `espalier check --ckpt` prints for a model that is supported. */
 export function modelReport(check: SupportedModel): string {
   const { model, modelType, parameters, contextLength, storedAs, backend, dtype, modes, notes } = check;
-  const { total, active, vision } = parameters;
-  const counts = [
-    inShort(total),
-    active + vision < total && `${inShort(active)} active`,
-    vision > 0 && `${inShort(vision)} in the vision tower`,
-  ];
   const facts = [
     ["Model", `${model} (${modelType}): supported`],
-    ["Parameters", counts.filter(Boolean).join(", ")],
+    ...(parameters ? [["Parameters", parameterCounts(parameters)]] : []),
     ["Context", `${inFull(contextLength)} tokens`],
   ];
   if (storedAs) facts.push(["Stored as", `${storedAs}, which is decoded as it loads`]);
   if (modes.length > 0) {
     const [{ cacheBytesPerToken, here }] = modes;
-    const room = here ? `${inUnits(here.availableBytes)} available` : "not usable on this machine";
-    facts.push(["Cache", `${inUnits(cacheBytesPerToken)} a token, in ${dtype}`]);
+    const room = here ? `${formatMemory(here.availableBytes)} available` : "not usable on this machine";
+    facts.push(["Cache", `${formatMemory(cacheBytesPerToken)} a token, in ${dtype}`]);
     facts.push(["Backend", `${backend}, ${check.ranks > 1 ? `for each of ${check.ranks} ranks` : room}`]);
   }
   return [formatColumns(facts), modeTable(modes), notes.join("\n")].filter(Boolean).join("\n\n");
+}
+
+function parameterCounts({ total, active, vision }: NonNullable<SupportedModel["parameters"]>): string {
+  const counts = [
+    inShort(total),
+    active + vision < total && `${inShort(active)} active`,
+    vision > 0 && `${inShort(vision)} in the vision tower`,
+  ];
+  return counts.filter(Boolean).join(", ");
 }
 
 function modeTable(modes: SupportedModel["modes"]): string {
@@ -40,7 +44,7 @@ function modeTable(modes: SupportedModel["modes"]): string {
   const long = `FOR ${inFull(first.sequence.tokens)} TOKENS`;
   const rows = modes.map(({ name, flags, weightBytes, leastBytes, sequence, here }) => [
     TITLES[name],
-    ...[weightBytes, leastBytes, sequence.bytes].map(inUnits),
+    ...[weightBytes, leastBytes, sequence.bytes].map(formatMemory),
     ...(here ? [here.longestSequence > 0 ? `up to ${inFull(here.longestSequence)} tokens` : "no"] : []),
     flags,
   ]);
@@ -59,11 +63,4 @@ function inShort(count: number): string {
   const rounded = Number(count.toPrecision(3));
   const power = Math.min(4, Math.floor(Math.log10(rounded) / 3));
   return `${rounded / 1000 ** power}${["", "k", "M", "B", "T"][power]}`;
-}
-
-/** In binary units, as devices are sold and as a refused load is explained. */
-function inUnits(bytes: number): string {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
-  const amount = bytes / 1024 ** power;
-  return `${amount.toFixed(power === 0 ? 0 : amount < 10 ? 2 : 1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
