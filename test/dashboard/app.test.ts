@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { appendFileSync, rmSync, symlinkSync } from "node:fs";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { dashboardApp } from "../../packages/dashboard/src/app.js";
@@ -49,6 +50,16 @@ describe("the dashboard's routes", () => {
       "--reward": "a, b",
       "--option grpo.clipEps": "0.2",
     });
+  });
+
+  it("does not wait on a pipe in the place of a run's file", async () => {
+    const path = userFolder();
+    const metrics = loggedRun(path("run"), "");
+    const app = dashboardApp(path());
+    await runsOf(app);
+    rmSync(metrics);
+    execFileSync("mkfifo", [metrics]);
+    expect((await app.request("/api/runs/run/metrics")).status).toBe(403);
   });
 
   it("reads nothing outside the runs folder", async () => {

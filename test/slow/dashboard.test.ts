@@ -68,6 +68,17 @@ describe("the dashboard in Chromium", () => {
     expect(await pixelsOf(page, "reward", [0, 114, 178])).toBe(0);
   });
 
+  it("sorts the best eval first, which for a loss is the lowest", async () => {
+    const path = userFolder();
+    for (const [name, value] of Object.entries({ high: 3, low: 1, middle: 2 })) {
+      loggedRun(path(name), metricsLines(1, 2), { best: { step: 1, metric: "valLoss", value, mode: "min" } });
+    }
+    const { page } = await openDashboard(path());
+    await page.getByRole("button", { name: "Best eval" }).click();
+    const names = () => page.locator("tbody th > :first-child").allTextContents();
+    await eventually(names).toEqual(["low", "middle", "high"]);
+  });
+
   it("reads a chart, zooms and opens a step's episodes by keyboard alone", async () => {
     const { page } = await openDashboard(someRuns()(), "#/curves?run=a&run=b&smooth=0");
     await chart(page, "reward").locator("canvas").waitFor();

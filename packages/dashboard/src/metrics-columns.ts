@@ -1,3 +1,4 @@
+import { parseJsonObject } from "../../core/src/chat/json-text.js";
 import { evalFolderName } from "../../core/src/options/eval-sets.js";
 import type { Column, EvalFailure, MetricsPage } from "../wire/metrics.js";
 
@@ -49,7 +50,7 @@ export function columnsOf(
   };
 
   for (const line of lines.filter((text) => text.trim())) {
-    const fields = parsed(line);
+    const fields = parseJsonObject(line);
     const step = fields?.step;
     if (!fields || typeof step !== "number" || !Number.isSafeInteger(step) || step < 1) {
       damagedLines++;
@@ -83,15 +84,6 @@ function speedOf(line: Fields) {
 
 function numberIn(fields: Fields, key: string): number {
   return typeof fields[key] === "number" ? fields[key] : Number.NaN;
-}
-
-function parsed(line: string): Fields | undefined {
-  try {
-    const value: unknown = JSON.parse(line);
-    return isObject(value) ? value : undefined;
-  } catch {
-    return undefined;
-  }
 }
 
 function isObject(value: unknown): value is Fields {

@@ -1,8 +1,6 @@
 import { z } from "zod";
 import { trainOptions } from "../../core/src/options/commands.js";
 import { flagsOf, type OptionShape } from "../../core/src/options/define.js";
-import { RECORD_FILE } from "../../core/src/run/layout.js";
-import { readRunRecord } from "../../core/src/run/record.js";
 import type { RunOptions } from "../wire/runs.js";
 import type { ServedRun } from "./served-run.js";
 
@@ -11,7 +9,7 @@ const LABELS = new Set(["savePath", "runsDir", "runName", "description", "resume
 
 /** A run's options, with the defaults that its model decided. `run.json` holds no secrets. */
 export async function optionsOf(run: ServedRun): Promise<RunOptions> {
-  const record = (await run.locate(RECORD_FILE)) ? await readRunRecord(run.path) : undefined;
+  const record = await run.record();
   const known = new Map(Object.entries<OptionShape[string]>(trainOptions));
   return Object.entries({ ...record?.defaults, ...record?.options }).flatMap(([key, value]) => {
     const [flag] = flagsOf(key, known.get(key) ?? z.unknown());

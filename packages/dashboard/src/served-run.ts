@@ -1,7 +1,9 @@
-import { realpath } from "node:fs/promises";
+import { realpath, stat } from "node:fs/promises";
 import { join, sep } from "node:path";
 import { HTTPException } from "hono/http-exception";
 import { errorCode } from "../../core/src/atomic-file.js";
+import { RECORD_FILE } from "../../core/src/run/layout.js";
+import { type RunRecord, readRunRecord } from "../../core/src/run/record.js";
 
 /** What the routes under `api/runs/:run` find in `c.var`. */
 export interface RunEnv {
@@ -22,7 +24,16 @@ export class ServedRun {
       if (errorCode(error) === "ENOENT" || errorCode(error) === "ENOTDIR") return undefined;
       throw error;
     }
-    if (path.startsWith(this.path + sep)) return path;
-    throw new HTTPException(403, { message: `${parts.join("/")} is a link out of the run's folder.` });
+    const refusal = (fault: string) => new HTTPException(403, { message: `${parts.join("/")} is ${fault}.` });
+    if (!path.startsWith(this.path + sep)) throw refusal("a link out of the run's folder");
+    // Reading a pipe or a device might never end.
+    const stats = await stat(path).catch(() => undefined);
+    if (stats && !stats.isFile() && !stats.isDirectory()) throw refusal("not a plain file");
+    return stats && path;
+  }
+
+  /** What its `run.json` holds, if it has one. */
+  async record(): Promise<RunRecord | undefined> {
+    return (await this.locate(RECORD_FILE)) ? readRunRecord(this.path) : undefined;
   }
 }

@@ -15,7 +15,13 @@ export interface RunEntry {
   readonly description?: string;
   /** Why it failed, or why it cannot be read. */
   readonly error?: string;
-  readonly best?: { readonly step: number; readonly metric: string; readonly value: number };
+  /** `mode` says whether a high value or a low one is good. */
+  readonly best?: {
+    readonly step: number;
+    readonly metric: string;
+    readonly value: number;
+    readonly mode: "max" | "min";
+  };
   /** From the last line of its metrics. */
   readonly reward?: number;
   readonly loss?: number;

@@ -26,7 +26,7 @@ const COLUMNS: Readonly<Record<string, Column>> = {
     title: "Best eval",
     class: "number runs-medium",
     descends: true,
-    sortKey: (run) => run.best?.value,
+    sortKey: ({ best }) => best && (best.mode === "min" ? -best.value : best.value),
   },
   started: { title: "Started", class: "number runs-medium", descends: true, sortKey: (run) => run.startedAt },
 };

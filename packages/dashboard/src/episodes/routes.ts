@@ -3,7 +3,6 @@ import { HTTPException } from "hono/http-exception";
 import { stream } from "hono/streaming";
 import { z } from "zod";
 import { messageOf } from "../../../core/src/errors.js";
-import { readRunRecord } from "../../../core/src/run/record.js";
 import type { Catalog, Place, Tree } from "../../wire/episodes.js";
 import type { RunEnv, ServedRun } from "../served-run.js";
 import { episodeOf } from "./episode.js";
@@ -100,5 +99,5 @@ function checked<Schema extends z.ZodType>(schema: Schema, parameters: object): 
 
 /** Episodes can be read without `run.json`, so one that is damaged is no reason to refuse. */
 async function optionsOf(run: ServedRun): Promise<Readonly<Record<string, unknown>>> {
-  return (await readRunRecord(run.path).catch(() => undefined))?.options ?? {};
+  return (await run.record().catch(() => undefined))?.options ?? {};
 }

@@ -1,9 +1,9 @@
-import { readFile, stat } from "node:fs/promises";
+import { stat } from "node:fs/promises";
 import { BoundedCache } from "../../../core/src/bounded-cache.js";
 import { ChatTokenizer } from "../../../core/src/chat/tokenizer.js";
 import type { Vocabulary } from "../../../core/src/chat/vocabulary.js";
 import { messageOf } from "../../../core/src/errors.js";
-import { noWeights } from "../../../core/src/model/weights/files.js";
+import { FolderFiles } from "../../../core/src/model/folder.js";
 import { TOKENIZER_FOLDER } from "../../../core/src/run/layout.js";
 import type { ServedRun } from "../served-run.js";
 
@@ -23,21 +23,14 @@ export class Vocabularies {
     const folder = await run.locate(TOKENIZER_FOLDER);
     if (!folder) return { tokenizerProblem: `The run has no ${TOKENIZER_FOLDER} folder.` };
     const version = `${(await stat(folder)).mtimeMs} ${folder}`;
-    return this.cache.get(version) ?? this.cache.set(version, load(run));
+    return this.cache.get(version) ?? this.cache.set(version, load(folder));
   }
 }
 
-async function load(run: ServedRun): Promise<LoadedVocabulary> {
+async function load(folder: string): Promise<LoadedVocabulary> {
   const name = `the run's ${TOKENIZER_FOLDER} folder`;
   try {
-    const tokenizer = await ChatTokenizer.load({
-      name,
-      async readText(file) {
-        const path = await run.locate(TOKENIZER_FOLDER, file);
-        return path && readFile(path, "utf8");
-      },
-      openWeights: () => Promise.reject(noWeights(name)),
-    });
+    const tokenizer = await ChatTokenizer.load(new FolderFiles(folder, name));
     if (tokenizer.hasText) return { vocabulary: tokenizer.vocabulary };
     return { tokenizerProblem: "The model has no tokenizer." };
   } catch (error) {
