@@ -1,4 +1,4 @@
-import { parseJsonObject } from "../../core/src/chat/json-text.js";
+import { parseJsonObject } from "../../core/src/json-text.js";
 import { evalFolderName } from "../../core/src/options/eval-sets.js";
 import type { Column, EvalFailure, MetricsPage } from "../wire/metrics.js";
 

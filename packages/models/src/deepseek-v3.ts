@@ -32,10 +32,10 @@ const deepseekSchema = decoderSchema.extend({
 type DeepseekConfig = z.output<typeof deepseekSchema>;
 
 /**
- * A saved model has neither the source's Python files nor its layer for multi-token prediction, and
- * transformers knows Kimi's architecture only by DeepSeek's name.
+ * A saved model has no layer for multi-token prediction, and transformers
+ * knows Kimi's architecture only by DeepSeek's name.
  */
-const savedConfig = { model_type: "deepseek_v3", auto_map: undefined, num_nextn_predict_layers: 0 };
+const savedConfig = { model_type: "deepseek_v3", num_nextn_predict_layers: 0 };
 
 /**
  * DeepSeek-V3 (DeepSeek-AI, 2024, arXiv:2412.19437) and Kimi K2: latent attention, a few dense layers, and

@@ -237,6 +237,26 @@ test("a Hub adapter cannot name a folder on this machine as its base", async () 
   await expect(open(hub.repository)).rejects.toThrow(/on its author's machine.*--base-ckpt/);
 });
 
+test("a Hub adapter's base is on the Hub, though a folder here has the same name", async () => {
+  const { hub } = await setUp(fixturePath("adapters/llama"));
+  const config = JSON.parse(String(hub.files.get("adapter_config.json")));
+  // A folder, as seen from the checkout.
+  const named = { ...config, base_model_name_or_path: "test/fixtures" };
+  hub.files.set("adapter_config.json", Buffer.from(JSON.stringify(named)));
+  await expect(open(hub.repository)).rejects.toThrow("the Hub gives no model of that name");
+});
+
+test.each(["../a.safetensors", "/a.safetensors", "a\\..\\..\\a.safetensors"])(
+  "a shard that the Hub lists as %s is never fetched",
+  async (name) => {
+    const { hub, load, weightRequests } = await setUp(fixtureFolder("llama-bf16-sharded"));
+    hub.files.set(name, Buffer.from("weights"));
+    hub.files.set("model.safetensors.index.json", Buffer.from(JSON.stringify({ weight_map: { a: name } })));
+    await expect(load()).rejects.toThrow("A shard must be a .safetensors file in the model's own folder");
+    expect(weightRequests()).toEqual([]);
+  },
+);
+
 test("an adapter names a Hub base by its id, even when that came from the cache", async () => {
   const { hub, load } = await setUp();
   await load();

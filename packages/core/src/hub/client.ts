@@ -103,7 +103,7 @@ export class HubClient {
     });
     const parsed = revisionSchema.safeParse(info);
     if (!parsed.success) throw new Error("its answer names no commit");
-    return { commit: parsed.data.sha, files: new Set(parsed.data.filePaths) };
+    return { commit: parsed.data.sha, files: new Set(parsed.data.filePaths.filter(staysInside)) };
   }
 
   /** The commit that a data set's branch, tag or hash names. */
@@ -136,8 +136,7 @@ export class HubClient {
     });
     const paths: string[] = [];
     for await (const { type, path } of entries) {
-      // These name files in the cache.
-      if (type === "file" && !/\\|(^|\/)\.{0,2}(\/|$)/.test(path)) paths.push(path);
+      if (type === "file" && staysInside(path)) paths.push(path);
     }
     return paths;
   }
@@ -261,6 +260,11 @@ export class HubClient {
 /** Whether the Hub said that the repository is missing, private or gated. Asking again would not help. */
 export function isRefusal(error: unknown): boolean {
   return error instanceof HubApiError && [401, 403, 404].includes(error.statusCode);
+}
+
+/** A listed name becomes a path in the cache, and a line of the cache's list of names. */
+function staysInside(name: unknown): boolean {
+  return typeof name === "string" && !/[\\\p{Cc}]|(^|\/)\.{0,2}(\/|$)/u.test(name);
 }
 
 function unquote(etag: string | null): string | undefined {

@@ -15,8 +15,6 @@ import {
 } from "./layout.js";
 import { noWeights, readShardNames } from "./weights/files.js";
 
-export type { DownloadOptions };
-
 /** Opens the newest commit of a Hub model, or the cached one if the Hub is off limits or out of reach. */
 export async function openHubModel(repository: string, options: DownloadOptions): Promise<StoredFiles> {
   const cache = new HubCache({ type: "model", name: repository });

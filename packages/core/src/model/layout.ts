@@ -1,7 +1,9 @@
-import { parse as parseLossless } from "lossless-json";
 import type { ModelFiles } from "../contracts/model.js";
 import { InputError, messageOf } from "../errors.js";
-import { isJsonObject } from "../json-text.js";
+import { isJsonObject, outlineJson } from "../json-text.js";
+
+/** The form of a model's id on the Hub. */
+export const HUB_ID = /^\w[\w.-]*\/\w[\w.-]*$/;
 
 /** The file that names a model's architecture and sizes. */
 export const CONFIG_FILE = "config.json";
@@ -24,6 +26,9 @@ export const VALUE_HEAD = "score.weight";
 /** How the name of a sequence classifier's architecture ends. */
 export const CLASSIFIER_SUFFIX = "ForSequenceClassification";
 
+/** The tokenizer's settings, which may include a chat template. */
+export const TOKENIZER_CONFIG_FILE = "tokenizer_config.json";
+
 /** The chat template, which wins over one in `tokenizer_config.json`. */
 export const TEMPLATE_FILE = "chat_template.jinja";
 
@@ -43,7 +48,7 @@ export const TIKTOKEN_FILE = "tiktoken.model";
 export const COMPANION_FILES: readonly string[] = [
   "generation_config.json",
   "tokenizer.json",
-  "tokenizer_config.json",
+  TOKENIZER_CONFIG_FILE,
   "special_tokens_map.json",
   "added_tokens.json",
   "vocab.json",
@@ -55,30 +60,39 @@ export const COMPANION_FILES: readonly string[] = [
   "video_preprocessor_config.json",
 ];
 
+/** The deepest nesting in any of a model's JSON. */
+export const MOST_JSON_DEPTH = 64;
+
+/** Whether a config is a sequence classifier's. */
+export function namesClassifier({ architectures }: Record<string, unknown>): boolean {
+  return [architectures].flat().some((name) => typeof name === "string" && name.endsWith(CLASSIFIER_SUFFIX));
+}
+
 /** Whether a folder has a model's config and weights. */
 export function holdsWholeModel(has: (file: string) => boolean): boolean {
   return has(CONFIG_FILE) && (has(WEIGHTS_FILE) || has(INDEX_FILE));
 }
 
-/**
- * A model's JSON file, or undefined if it has none of that name. `keepNumbers` keeps each number as it is
- * written, for writing back: Python tells `1.0` from `1`.
- */
+/** A model's JSON file, or undefined if it has none of that name. */
 export async function readJsonObject(
   files: Pick<ModelFiles, "name" | "readText">,
   file: string,
-  { keepNumbers = false } = {},
 ): Promise<Record<string, unknown> | undefined> {
   const text = await files.readText(file);
   if (text === undefined) return undefined;
+  if (outlineJson(text).depth > MOST_JSON_DEPTH) {
+    throw new InputError(
+      `${file} of ${files.name} nests deeper than the limit of ${MOST_JSON_DEPTH} levels.`,
+    );
+  }
   let json: unknown;
   try {
-    json = keepNumbers
-      ? parseLossless(text, null, { onDuplicateKey: (key) => key.newValue })
-      : JSON.parse(text);
+    json = JSON.parse(text);
   } catch (error) {
+    // The parser quotes the text that it choked on.
+    const reason = messageOf(error).replace(/\p{Cc}+/gu, " ");
     throw new InputError(
-      `${file} of ${files.name} is not valid JSON (${messageOf(error)}). Download or save it again.`,
+      `${file} of ${files.name} is not valid JSON (${reason}). Download it again, or save it as UTF-8.`,
     );
   }
   if (!isJsonObject(json)) {

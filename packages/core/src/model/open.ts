@@ -1,20 +1,18 @@
-import { existsSync } from "node:fs";
-import { stat } from "node:fs/promises";
-import { isAbsolute, join } from "node:path";
 import type { ChatFormat } from "../contracts/chat-format.js";
 import type { AdapterSource, ModelFiles, ModelSource } from "../contracts/model.js";
 import { InputError } from "../errors.js";
+import type { DownloadOptions } from "../hub/download.js";
 import type { PluginInfo, Registry } from "../registry/registry.js";
-import { FolderFiles, isStored, type StoredFiles, subfolderOf } from "./folder.js";
+import { findFiles, findStored, readConfig, withBase } from "./find.js";
+import { isStored, type StoredFiles, subfolderOf } from "./folder.js";
 import { GraphBuilder, type ModelGraph } from "./graph.js";
-import type { DownloadOptions } from "./hub-files.js";
 import {
   ADAPTER_CONFIG_FILE,
   COMPANION_FILES,
   CONFIG_FILE,
-  holdsWholeModel,
   readJsonObject,
   TEMPLATE_FILES,
+  TOKENIZER_CONFIG_FILE,
 } from "./layout.js";
 import { type AdapterConfig, readAdapterConfig } from "./lora/config.js";
 import { openSavedAdapter } from "./lora/saved.js";
@@ -23,9 +21,6 @@ import { locationOf } from "./save.js";
 import { withConfiguredHead } from "./value-head.js";
 import { readQuantization } from "./weights/quantization-config.js";
 import { checkStorage } from "./weights/stored-form.js";
-
-/** The form of a model's id on the Hub. */
-export const HUB_ID = /^\w[\w.-]*\/\w[\w.-]*$/;
 
 /** How a model is found. */
 export interface OpenOptions extends DownloadOptions {
@@ -66,8 +61,11 @@ export async function findConfig(
     return { files, config };
   }
   const adapter = await readAdapterConfig(files);
-  const name = options.baseCkpt ?? namedBase(files, adapter, registry);
-  return { ...(await findBase(name, registry, options).catch(lacksBase(files, name, options))), adapter };
+  return withBase({ files, config: adapter }, registry, options, async (base, config) => ({
+    files: base,
+    config,
+    adapter,
+  }));
 }
 
 /** The adapter in the subfolder `role` of a saved adapter, where peft keeps named ones, if there is one. */
@@ -90,98 +88,17 @@ async function openAdapted(
   options: OpenOptions,
 ): Promise<ModelSource> {
   const config = await readAdapterConfig(files);
-  const name = options.baseCkpt ?? namedBase(files, config, registry);
-  const explain = lacksBase(files, name, options);
-  const { files: baseFiles, config: baseConfig } = await findBase(name, registry, options).catch(explain);
-  const graph = await graphOf(baseFiles, baseConfig, registry, options).catch(explain);
-  const base = {
-    files: await withTexts(baseFiles, await readAdaptedTexts(files, baseFiles), registry),
-    graph,
-  };
+  const base = await withBase({ files, config }, registry, options, async (baseFiles, baseConfig) => ({
+    graph: await graphOf(baseFiles, baseConfig, registry, options),
+    files: baseFiles,
+  }));
+  base.files = await withTexts(base.files, await readAdaptedTexts(files, base.files), registry);
   return { ...base, adapter: await openSavedAdapter(files, config, base) };
 }
 
 function refuseBase(files: ModelFiles, { baseCkpt }: OpenOptions): void {
   if (baseCkpt === undefined) return;
   throw new InputError(`--base-ckpt is for adapters, and ${files.name} is a whole model. Leave it out.`);
-}
-
-function lacksBase(files: StoredFiles, name: string, { baseCkpt }: OpenOptions): (error: unknown) => never {
-  return (error) => {
-    if (!(error instanceof InputError)) throw error;
-    const advice = baseCkpt === undefined ? " If it is elsewhere now, name it with --base-ckpt." : "";
-    throw new InputError(`The adapter ${files.name} needs its base, ${name}.${advice} ${error.message}`);
-  };
-}
-
-function namedBase(
-  files: StoredFiles,
-  { baseName, baseRevision }: AdapterConfig,
-  registry: Registry,
-): string {
-  if (holdsWholeModel((file) => files.has(file))) {
-    throw new InputError(
-      `${files.name} holds both a whole model and an adapter, which may be merged into it already. ` +
-        `Name its base with --base-ckpt, or move ${ADAPTER_CONFIG_FILE} away to use the model alone.`,
-    );
-  }
-  const where = `${ADAPTER_CONFIG_FILE} of ${files.name}`;
-  if (baseName === undefined) {
-    throw new InputError(`${where} has no base_model_name_or_path. Name the base with --base-ckpt.`);
-  }
-  const isFromHub = !isAbsolute(locationOf(files));
-  if (isFromHub && !HUB_ID.test(baseName) && !registry.has("builtinModel", baseName)) {
-    throw new InputError(
-      `${where} names the base ${baseName}, which is a folder on its author's machine. ` +
-        "Name the base with --base-ckpt.",
-    );
-  }
-  if (baseRevision !== undefined) {
-    throw new InputError(
-      `${where} asks for revision ${baseRevision} of ${baseName}, and only main is downloaded. ` +
-        "Download that revision, and name its folder with --base-ckpt.",
-    );
-  }
-  return baseName;
-}
-
-async function findBase(name: string, registry: Registry, options: DownloadOptions) {
-  const baseFiles = await findFiles(name, registry, options);
-  if (isStored(baseFiles) && baseFiles.has(ADAPTER_CONFIG_FILE) && !baseFiles.has(CONFIG_FILE)) {
-    throw new InputError(`${name} is an adapter too. A base must be a whole model.`);
-  }
-  return { files: baseFiles, config: await readConfig(baseFiles) };
-}
-
-async function findFiles(name: string, registry: Registry, options: DownloadOptions): Promise<ModelFiles> {
-  if (registry.has("builtinModel", name)) return (await registry.resolve("builtinModel", name)).files();
-  const files = await findStored(name, options);
-  if (files) return files;
-  const builtIn = registry.list("builtinModel").map((plugin) => plugin.name);
-  throw new InputError(
-    `The model folder ${name} does not exist. Give a folder, a Hub id in the form owner/name, ` +
-      `or a built-in model (${builtIn.join(", ")}).`,
-  );
-}
-
-async function findStored(name: string, options: DownloadOptions): Promise<StoredFiles | undefined> {
-  const stats = await stat(name).catch(() => undefined);
-  if (stats?.isDirectory()) return new FolderFiles(name);
-  if (stats)
-    throw new InputError(`${name} is a file. Give the folder that holds the model's ${CONFIG_FILE}.`);
-  return HUB_ID.test(name) ? (await import("./hub-files.js")).openHubModel(name, options) : undefined;
-}
-
-async function readConfig(files: ModelFiles): Promise<Record<string, unknown>> {
-  const config = await readJsonObject(files, CONFIG_FILE);
-  if (!config) {
-    const inRun = join(files.name, "model");
-    const advice = [CONFIG_FILE, ADAPTER_CONFIG_FILE].some((file) => existsSync(join(inRun, file)))
-      ? `Did you mean ${inRun}?`
-      : "Give a model's own folder.";
-    throw new InputError(`${files.name} has no ${CONFIG_FILE}. ${advice}`);
-  }
-  return config;
 }
 
 async function graphOf(
@@ -232,7 +149,7 @@ async function readTexts(files: ModelFiles): Promise<Texts> {
 /** An adapter was trained with the tokenizer and template beside it, so those win over its base's. */
 async function readAdaptedTexts(adapter: ModelFiles, base: ModelFiles): Promise<Texts> {
   const [texts, own] = [await readTexts(base), await readTexts(adapter)];
-  const inConfig = (await readJsonObject(adapter, "tokenizer_config.json"))?.chat_template;
+  const inConfig = (await readJsonObject(adapter, TOKENIZER_CONFIG_FILE))?.chat_template;
   const hasTemplate = Boolean(inConfig) || TEMPLATE_FILES.some((file) => own.get(file) !== undefined);
   for (const file of COMPANION_FILES) {
     if (own.get(file) !== undefined || (hasTemplate && TEMPLATE_FILES.includes(file))) {

@@ -2,7 +2,7 @@ import type { AdapterOrigin, AdapterSource, ModelFiles } from "../contracts/mode
 import { InputError } from "../errors.js";
 import { isJsonObject } from "../json-text.js";
 import type { ModelGraph } from "./graph.js";
-import { CLASSIFIER_SUFFIX, CONFIG_FILE } from "./layout.js";
+import { CONFIG_FILE, namesClassifier } from "./layout.js";
 
 /** A graph that has only a model's sizes, which the config of any family gives. It takes only text. */
 export function outlineGraph(files: ModelFiles, config: Record<string, unknown>): ModelGraph {
@@ -12,13 +12,12 @@ export function outlineGraph(files: ModelFiles, config: Record<string, unknown>)
     if (found !== undefined) return Number(found);
     throw new InputError(`${CONFIG_FILE} of ${files.name} has no usable ${keys[0]}. Add it.`);
   };
-  const isClassifier = [config.architectures].flat().some((name) => String(name).endsWith(CLASSIFIER_SUFFIX));
   return {
     weights: [],
     ops: [],
     hidden: -1,
     head: -1,
-    ...(isClassifier && { hasValueHead: true }),
+    ...(namesClassifier(config) && { hasValueHead: true }),
     vocabSize: size("vocab_size"),
     contextLength: size("max_position_embeddings", "n_positions"),
   };

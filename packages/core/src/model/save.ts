@@ -1,13 +1,13 @@
 import { mkdir, realpath, rm, writeFile } from "node:fs/promises";
 import { isAbsolute, join } from "node:path";
-import { stringify } from "lossless-json";
 import { removeLeftovers, writeAtomically } from "../atomic-file.js";
 import { convertTiktoken } from "../chat/files/tokenizer-files.js";
 import { templateToSave } from "../chat/saved-template.js";
 import type { Dtype } from "../contracts/backend.js";
 import type { ModelFiles, ModelSource, WeightWriter } from "../contracts/model.js";
+import { rewriteJson } from "../data/json-numbers.js";
 import { InputError } from "../errors.js";
-import { isJsonObject } from "../json-text.js";
+import { isJsonObject, parseJsonObject } from "../json-text.js";
 import { FolderFiles } from "./folder.js";
 import {
   ADAPTER_CONFIG_FILE,
@@ -16,8 +16,10 @@ import {
   COMPANION_FILES,
   CONFIG_FILE,
   INDEX_FILE,
+  namesClassifier,
   readJsonObject,
   TEMPLATE_FILE,
+  TOKENIZER_CONFIG_FILE,
   WEIGHTS_FILE,
 } from "./layout.js";
 import { readShardNames } from "./weights/files.js";
@@ -25,7 +27,8 @@ import { withoutQuantization } from "./weights/quantization-config.js";
 import { type TensorToWrite, writeSafetensors } from "./weights/safetensors.js";
 import { tensorsToSave } from "./weights/saved-tensors.js";
 
-const SETTINGS_FILE = "tokenizer_config.json";
+/** The keys by which a config names Python code, or weights of its own. A save copies neither. */
+const NO_OTHER_FILES = { auto_map: undefined, transformers_weights: undefined };
 
 /**
  * Writes a folder that `transformers` loads: the weights, the config, and the source's tokenizer, chat
@@ -100,7 +103,7 @@ async function writeFolder(
   await writeSafetensors(join(directory, kind.weightsFile), tensors, { format: "pt", ...metadata });
   await remove(otherKind.configFile);
   await remove(otherKind.weightsFile);
-  await removeShards(directory);
+  await removeShards(directory, kind.weightsFile);
 
   for (const [file, text] of companions) {
     // A file left by another model would be taken for this one's.
@@ -129,7 +132,7 @@ async function readCompanions(files: ModelFiles): Promise<Map<string, string | u
   const texts = new Map<string, string | undefined>();
   for (const file of COMPANION_FILES) texts.set(file, await files.readText(file));
   texts.set(TEMPLATE_FILE, (await templateToSave(files)) ?? texts.get(TEMPLATE_FILE));
-  const settings = (await readJsonObject(files, SETTINGS_FILE, { keepNumbers: true })) ?? {};
+  const settings = (await readJsonObject(files, TOKENIZER_CONFIG_FILE)) ?? {};
   const changes: Record<string, unknown> = {};
   // llama.cpp's converter would prefer a template that is left in the tokenizer's settings.
   if (texts.get(TEMPLATE_FILE) && "chat_template" in settings) changes.chat_template = undefined;
@@ -137,18 +140,28 @@ async function readCompanions(files: ModelFiles): Promise<Map<string, string | u
   if (converted) {
     // The source's class is Python in its folder, which is not copied.
     texts.set("tokenizer.json", JSON.stringify(converted));
-    Object.assign(changes, { tokenizer_class: "PreTrainedTokenizerFast", auto_map: undefined });
+    changes.tokenizer_class = "PreTrainedTokenizerFast";
   }
-  if (Object.keys(changes).length === 0) return texts;
-  return texts.set(SETTINGS_FILE, `${stringify({ ...settings, ...changes }, null, 2)}\n`);
+  for (const [file, text] of texts) {
+    const own = file === TOKENIZER_CONFIG_FILE ? changes : {};
+    const namesCode = file.endsWith("_config.json") && parseJsonObject(text ?? "")?.auto_map !== undefined;
+    if (text === undefined || !(namesCode || Object.keys(own).length > 0)) continue;
+    texts.set(
+      file,
+      rewriteJson(text, (json) => ({ ...json, ...own, ...NO_OTHER_FILES })),
+    );
+  }
+  return texts;
 }
 
 /** transformers 5 reads `dtype`, and most releases of 4 read `torch_dtype`. */
 async function configToSave({ files, graph }: ModelSource, dtype: Dtype): Promise<string> {
-  const config = (await readJsonObject(files, CONFIG_FILE, { keepNumbers: true })) ?? {};
-  const head = graph.hasValueHead ? classifierSettings(config) : {};
-  const saved = { ...withoutQuantization(config), ...graph.savedConfig, ...head, dtype, torch_dtype: dtype };
-  return `${stringify(withPartDtypes(saved, dtype), null, 2)}\n`;
+  const source = await readJsonObject(files, CONFIG_FILE);
+  const head = graph.hasValueHead ? classifierSettings(source ?? {}) : {};
+  const changes = { ...graph.savedConfig, ...head, ...NO_OTHER_FILES, dtype, torch_dtype: dtype };
+  return rewriteJson((await files.readText(CONFIG_FILE)) ?? "{}", (config) =>
+    withPartDtypes({ ...withoutQuantization(config), ...changes }, dtype),
+  );
 }
 
 /** The parts of a vision model have configs of their own, each of which may name a dtype. */
@@ -161,9 +174,9 @@ function withPartDtypes(config: Record<string, unknown>, dtype: Dtype): Record<s
 }
 
 /** What turns a language model's config into that of a sequence classifier with one label. */
-function classifierSettings({ architectures, model_type }: Record<string, unknown>): object {
-  const name = String([architectures].flat()[0] ?? model_type);
-  if (name.endsWith(CLASSIFIER_SUFFIX)) return {};
+function classifierSettings(config: Record<string, unknown>): object {
+  if (namesClassifier(config)) return {};
+  const name = [config.architectures, config.model_type].flat().find((it) => typeof it === "string") ?? "";
   return {
     architectures: [
       name.replace(/(ForCausalLM|ForConditionalGeneration|LMHeadModel|Model)$/, "") + CLASSIFIER_SUFFIX,
@@ -175,10 +188,10 @@ function classifierSettings({ architectures, model_type }: Record<string, unknow
 }
 
 /** Some tools load every safetensors file in a folder, so old shards must not outlive the new weights. */
-async function removeShards(directory: string): Promise<void> {
+async function removeShards(directory: string, kept: string): Promise<void> {
   const shards = await readShardNames(new FolderFiles(directory)).catch(() => undefined);
   await rm(join(directory, INDEX_FILE), { force: true });
   for (const shard of shards ?? []) {
-    if (shard !== WEIGHTS_FILE) await rm(join(directory, shard), { force: true });
+    if (shard !== kept) await rm(join(directory, shard), { force: true });
   }
 }

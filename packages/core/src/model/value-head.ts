@@ -2,19 +2,19 @@ import type { ModelSource } from "../contracts/model.js";
 import { InputError } from "../errors.js";
 import { isJsonObject } from "../json-text.js";
 import type { ModelGraph } from "./graph.js";
-import { CLASSIFIER_SUFFIX, CONFIG_FILE, readJsonObject, VALUE_HEAD } from "./layout.js";
+import { CLASSIFIER_SUFFIX, CONFIG_FILE, namesClassifier, readJsonObject, VALUE_HEAD } from "./layout.js";
 import { LoraAdapter } from "./lora/adapter.js";
 import { withGiven } from "./weights/files.js";
 
 /** The graph that a config calls for: the language model's own, or a sequence classifier's. */
 export function withConfiguredHead(graph: ModelGraph, config: Record<string, unknown>): ModelGraph {
-  const { architectures, id2label, num_labels } = config;
-  if (![architectures].flat().some((name) => String(name).endsWith(CLASSIFIER_SUFFIX))) return graph;
+  if (!namesClassifier(config)) return graph;
+  const { id2label, num_labels } = config;
   // transformers leaves its default, of two labels, out of the file.
   const labels = isJsonObject(id2label) ? Object.keys(id2label).length : (num_labels ?? 2);
   if (labels !== 1) {
     throw new InputError(
-      `it is a classifier with ${labels} labels. A reward or a value is one number, so use one with ` +
+      `it is a classifier with ${JSON.stringify(labels)} labels. A reward or a value is one number, so use one with ` +
         "num_labels 1.",
     );
   }

@@ -41,6 +41,12 @@ async function setUp(files: Record<string, string | Buffer> = FILES) {
 
 const ids = async (id: string, split?: string) => (await readData(id, { split })).fields.map(({ id }) => id);
 
+test("listed names that would lead out of the cache are left out, also when the list is read again", async () => {
+  const names = ["../up.jsonl", "/root.jsonl", "a/../../up.jsonl", "..\\up.jsonl", "a\0b.jsonl"];
+  await setUp({ "rows.jsonl": '{"id":1}', ...Object.fromEntries(names.map((name) => [name, '{"id":2}'])) });
+  expect([await ids("orchard/pears"), await ids("orchard/pears")]).toEqual([[1], [1]]);
+});
+
 test("a config's splits are read through a paged listing, also under the data set's old name", async () => {
   await setUp();
   expect(await ids("pears:main")).toEqual(TRAIN_IDS);

@@ -80,7 +80,7 @@ test.each([
   ["extra data", rawFile({ a: entry([2], 0, 8) }, 11), "3 bytes follow"],
   ["a header past the limit", rawFile({}, 0, 100_000_001n), "the limit is 100 MB"],
   ["a header that is not JSON", rawFile("{oops", 0), "not JSON"],
-  ["a header that is a list", rawFile([], 0), "header is wrong"],
+  ["a header that is a list", rawFile([], 0), "not JSON that lists tensors"],
   ["a negative size", rawFile({ a: entry([-2], 0, 8) }, 8), "a.shape"],
   ["a shape that does not fit", rawFile({ a: entry([3], 0, 8) }, 8), "does not fit"],
   ["overlapping tensors", rawFile({ a: entry([2], 0, 8), b: entry([2], 4, 12) }, 12), '"b" does not start'],

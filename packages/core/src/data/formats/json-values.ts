@@ -1,6 +1,6 @@
-import { isInteger, parse } from "lossless-json";
 import { InputError, messageOf } from "../../errors.js";
 import { outlineJson } from "../../json-text.js";
+import { replaceNumbers } from "../json-numbers.js";
 import { tooDeep } from "./stored-row.js";
 
 const LONG_INTEGER = /[:,[]\s*-?\d{16,}\s*[,}\]]/;
@@ -9,10 +9,8 @@ const LONG_INTEGER = /[:,[]\s*-?\d{16,}\s*[,}\]]/;
 export function parseJson(text: string): unknown {
   const value: unknown = JSON.parse(text);
   if (!LONG_INTEGER.test(text)) return value;
-  return parse(text, null, {
-    parseNumber: (digits) => (isInteger(digits) ? exactInteger(BigInt(digits)) : Number(digits)),
-    onDuplicateKey: ({ newValue }) => newValue,
-  });
+  const isRounded = (digits: string) => /^-?\d+$/.test(digits) && !Number.isSafeInteger(Number(digits));
+  return JSON.parse(replaceNumbers(text, (digits) => (isRounded(digits) ? `"${digits}"` : digits)));
 }
 
 /** A number if one can hold the integer, and else its digits. */

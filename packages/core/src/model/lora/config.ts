@@ -1,3 +1,4 @@
+import { type Context, createContext, Script } from "node:vm";
 import { z } from "zod";
 import type { ModelFiles } from "../../contracts/model.js";
 import { InputError } from "../../errors.js";
@@ -9,6 +10,9 @@ const CLASSIFIER_MODULES: readonly string[] = ["classifier", "pre_classifier", "
 
 /** The others start by subtracting from the base, so their adapters do not fit the base as it is stored. */
 const INITS_THAT_KEEP_THE_BASE = [true, false, "gaussian", "eva", "orthogonal", "mica", "nora"];
+
+const MATCH_TIMEOUT_MS = 1000;
+let matcher: { script: Script; scope: Context } | undefined;
 
 const rank = z.int({ error: "must be a whole number above 0" }).positive();
 const alpha = z.number({ error: "must be a number above 0" }).positive();
@@ -121,6 +125,21 @@ function isPattern(text: string): boolean {
   }
 }
 
+/** The index of the first pattern that a module's name matches, or -1. A pattern may backtrack for ever. */
+function firstMatch(patterns: readonly string[], module: string): number {
+  if (patterns.length === 0) return -1;
+  matcher ??= { script: new Script("find()"), scope: createContext({}) };
+  matcher.scope.find = () => patterns.findIndex((pattern) => new RegExp(pattern).test(module));
+  try {
+    return matcher.script.runInContext(matcher.scope, { timeout: MATCH_TIMEOUT_MS });
+  } catch {
+    throw new InputError(
+      `${ADAPTER_CONFIG_FILE} has a regular expression that is too much work to match against ${module}. ` +
+        "Avoid nested repeats, such as (.+)+.",
+    );
+  }
+}
+
 /** How peft matches a name against a list of targets. */
 export function endsInOneOf(name: string, targets: readonly string[]): boolean {
   return targets.some((target) => name === target || name.endsWith(`.${target}`));
@@ -130,7 +149,7 @@ export function endsInOneOf(name: string, targets: readonly string[]): boolean {
 export function isTargeted(settings: LoraSettings, module: string): boolean | undefined {
   const { target_modules: targets, exclude_modules: excluded, layers_to_transform: layers } = settings;
   const matches = (names: string | string[]) =>
-    typeof names === "string" ? new RegExp(`^(?:${names})$`).test(module) : endsInOneOf(module, names);
+    typeof names === "string" ? firstMatch([`^(?:${names})$`], module) === 0 : endsInOneOf(module, names);
   if (excluded && matches(excluded)) return false;
   if (!targets) return undefined;
   if (typeof targets === "string") return targets.toLowerCase() === "all-linear" || matches(targets);
@@ -141,8 +160,10 @@ export function isTargeted(settings: LoraSettings, module: string): boolean | un
 
 /** A module's rank, and the factor on its adapter's output. The first pattern that ends its name wins. */
 export function rankAndScale(settings: LoraSettings, module: string): { rank: number; scale: number } {
-  const lookUp = (patterns: Record<string, number> | null | undefined) =>
-    Object.entries(patterns ?? {}).find(([key]) => new RegExp(`^(?:.*\\.)?(?:${key})$`).test(module))?.[1];
+  const lookUp = (values: Record<string, number> | null | undefined): number | undefined => {
+    const patterns = Object.keys(values ?? {}).map((key) => `^(?:.*\\.)?(?:${key})$`);
+    return Object.values(values ?? {})[firstMatch(patterns, module)];
+  };
   const rank = lookUp(settings.rank_pattern) ?? settings.r;
   const alpha = lookUp(settings.alpha_pattern) ?? settings.lora_alpha;
   return { rank, scale: alpha / (settings.use_rslora ? Math.sqrt(rank) : rank) };

@@ -1,10 +1,12 @@
-import { type FileHandle, open } from "node:fs/promises";
+import { constants, type FileHandle, open } from "node:fs/promises";
 import { z } from "zod";
 import { errorCode, writeAtomically } from "../../atomic-file.js";
 import { collectGarbage } from "../../collect-garbage.js";
 import type { Dtype } from "../../contracts/backend.js";
 import type { TensorValues } from "../../contracts/model.js";
 import { InputError, messageOf } from "../../errors.js";
+import { outlineJson, parseJsonObject } from "../../json-text.js";
+import { MOST_JSON_DEPTH } from "../layout.js";
 import { type FloatFormat, narrow, widen } from "./precision.js";
 
 /** A tensor in a safetensors file. */
@@ -23,9 +25,9 @@ export interface TensorToWrite {
 }
 
 const MAX_HEADER_BYTES = 100_000_000;
-/** The header's length comes first, as a 64-bit integer. */
 /** Left alone, V8 frees written chunks by full collections, which would take most of a large save's time. */
 const MOST_GARBAGE_BYTES = 4 * 2 ** 20;
+/** The header's length comes first, as a 64-bit integer. */
 const LENGTH_BYTES = 8;
 /** Keeps each read or write far below Node's 2 GiB limit, and each conversion to a few milliseconds. */
 const CHUNK_ELEMENTS = 1 << 21;
@@ -39,9 +41,7 @@ const entrySchema = z.object({
   shape: z.array(size),
   data_offsets: z.tuple([size, size]),
 });
-const headerSchema = z
-  .object({ __metadata__: z.record(z.string(), z.string()).nullish() })
-  .catchall(entrySchema);
+const metadataSchema = z.record(z.string(), z.string()).nullish();
 
 type Entry = z.infer<typeof entrySchema>;
 
@@ -71,7 +71,8 @@ export class SafetensorsFile {
 
   /** Throws an `InputError` that names the file if it is missing, truncated or corrupt. */
   static async open(path: string): Promise<SafetensorsFile> {
-    const file = await open(path, "r").catch((error: unknown) => {
+    // Opening a pipe would otherwise wait for a writer.
+    const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK).catch((error: unknown) => {
       if (errorCode(error) === "ENOENT") throw new InputError(`${path} is missing.`);
       throw new InputError(`Cannot open ${path}: ${messageOf(error)}`);
     });
@@ -79,11 +80,10 @@ export class SafetensorsFile {
       const stats = await file.stat();
       if (!stats.isFile()) throw corrupt(path, "it is not a file");
       const header = await readHeader(file, path, stats.size);
-      const { __metadata__: metadata, ...tensors } = parseHeader(header, path);
-      const entries = new Map(Object.entries(tensors));
+      const { metadata, entries } = parseHeader(header, path);
       const dataStart = LENGTH_BYTES + header.length;
       checkLayout(entries, path, dataStart, stats.size);
-      return new SafetensorsFile(path, metadata ?? {}, entries, dataStart, file);
+      return new SafetensorsFile(path, metadata, entries, dataStart, file);
     } catch (error) {
       await file.close();
       throw error;
@@ -237,17 +237,23 @@ async function readHeader(file: FileHandle, path: string, fileBytes: number): Pr
   return header;
 }
 
-function parseHeader(header: Buffer, path: string): z.infer<typeof headerSchema> {
-  let json: unknown;
-  try {
-    json = JSON.parse(header.toString("utf8"));
-  } catch {
-    throw corrupt(path, "its header is not JSON");
-  }
-  const parsed = headerSchema.safeParse(json);
-  if (parsed.success) return parsed.data;
-  const [issue] = parsed.error.issues;
-  throw corrupt(path, `its header is wrong at ${JSON.stringify(issue.path.join("."))} (${issue.message})`);
+function parseHeader(header: Buffer, path: string) {
+  const text = header.toString("utf8");
+  const json = outlineJson(text).depth <= MOST_JSON_DEPTH && parseJsonObject(text);
+  if (!json) throw corrupt(path, "its header is not JSON that lists tensors");
+  const checked = <Value>(schema: z.ZodType<Value>, key: string, value: unknown): Value => {
+    const parsed = schema.safeParse(value);
+    if (parsed.success) return parsed.data;
+    const [issue] = parsed.error.issues;
+    const place = JSON.stringify([key, ...issue.path].join("."));
+    throw corrupt(path, `its header is wrong at ${place} (${issue.message})`);
+  };
+  // One by one, since a schema of the whole would pass over a tensor that is named `__proto__`.
+  const { __metadata__: metadata, ...tensors } = json;
+  return {
+    metadata: checked(metadataSchema, "__metadata__", metadata) ?? {},
+    entries: new Map(Object.entries(tensors).map(([name, it]) => [name, checked(entrySchema, name, it)])),
+  };
 }
 
 /** The format requires the tensors to cover the rest of the file exactly, with no gap and no overlap. */

@@ -1,5 +1,5 @@
 import { basename, isAbsolute } from "node:path";
-import { HUB_ID } from "../../model/open.js";
+import { HUB_ID } from "../../model/layout.js";
 import { type LoggedMetrics, lastMetrics } from "../last-metrics.js";
 import type { RunSummary } from "../reader.js";
 import { isEvaluated } from "../status.js";

@@ -12,6 +12,7 @@ import {
   WEIGHTS_FILE,
 } from "../../model/layout.js";
 import { QUANTIZE_KEY } from "../../model/lora/adapter.js";
+import { ownFile } from "../../model/own-file.js";
 import { SafetensorsFile } from "../../model/weights/safetensors.js";
 import { savedRoles } from "../../training/folders.js";
 
@@ -43,7 +44,7 @@ export class Snapshot {
     try {
       for (const folder of ["", ...roles]) {
         for (const name of [...needed, ...COMPANION_FILES]) {
-          const file = await openIfThere(join(directory, folder, name));
+          const file = await openIfThere(directory, join(folder, name));
           if (file) files.set(join(folder, name), file);
           else if (needed.includes(name)) {
             throw new InputError(`${join(directory, folder)} lacks ${name}. Export another checkpoint.`);
@@ -90,9 +91,10 @@ export class Snapshot {
   }
 }
 
-async function openIfThere(path: string): Promise<FileHandle | undefined> {
+async function openIfThere(directory: string, name: string): Promise<FileHandle | undefined> {
   try {
-    return await open(path);
+    const path = await ownFile(directory, name);
+    return path === undefined ? undefined : await open(path);
   } catch (error) {
     if (errorCode(error) === "ENOENT") return undefined;
     throw error;
