@@ -20,3 +20,8 @@ export class RemoteError extends SetupError {
 export function messageOf(thrown: unknown): string {
   return thrown instanceof Error ? thrown.message : String(thrown);
 }
+
+/** Where a warning goes if the caller has no `onWarning`. */
+export function emitWarning(text: string): void {
+  process.emitWarning(text, "EspalierWarning");
+}

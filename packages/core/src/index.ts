@@ -29,7 +29,7 @@ export type * from "./contracts/tools.js";
 export type { TaskList } from "./data/task-list.js";
 export { describeTask, type LoadTasksOptions, loadTasks, messagesIn } from "./data/tasks.js";
 export type { EpisodeGroup, EpisodeResult, RecordedTurn, RunEpisodesOptions } from "./episodes/index.js";
-export * from "./errors.js";
+export { InputError, messageOf, RemoteError, SetupError, UnsupportedError } from "./errors.js";
 export type { EvalMetrics } from "./evals/metrics.js";
 export type { EvalResult } from "./evals/summary.js";
 export { httpDispatcher } from "./http-dispatcher.js";

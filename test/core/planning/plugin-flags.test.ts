@@ -75,12 +75,12 @@ test("a resumed run may be given other limits on tools, and otherwise keeps its 
     return readLines(path(`run/episodes/step-00000${maxSteps}.jsonl`))[0].messages[0].content.split("\n")[0];
   };
   expect(await shownAt(1, { maxToolResponse: 2 })).toBe("12");
-  expect(await shownAt(2, { maxToolResponse: 3, sandboxMemory: 2048 })).toBe("123");
+  expect(await shownAt(2, { maxToolResponse: 3, sandboxMemoryMib: 2048 })).toBe("123");
   expect(await shownAt(3, {})).toBe("123");
-  expect(readRecord(path("run")).options).toMatchObject({ maxToolResponse: 3, sandboxMemory: 2048 });
+  expect(readRecord(path("run")).options).toMatchObject({ maxToolResponse: 3, sandboxMemoryMib: 2048 });
   expect(hooks.warnings).toEqual([
     expect.stringContaining("--max-tool-response was 2 and is now 3"),
-    expect.stringContaining("--sandbox-memory was 1024 and is now 2048"),
+    expect.stringContaining("--sandbox-memory-mib was 1024 and is now 2048"),
   ]);
 });
 

@@ -2,7 +2,7 @@ import { cpSync, readdirSync, renameSync, utimesSync } from "node:fs";
 import { expect, test } from "vitest";
 import { isClaim } from "../../../packages/core/src/run/claim.js";
 import { RunFolder } from "../../../packages/core/src/run/folder.js";
-import { lastMetrics } from "../../../packages/core/src/run/last-metrics.js";
+import { lastMetrics } from "../../../packages/core/src/run/metrics-file.js";
 import { makeRunFolder } from "../../../packages/core/src/run/naming.js";
 import { findRun, listRuns, readRun } from "../../../packages/core/src/run/reader.js";
 import { runStatus } from "../../../packages/core/src/run/status.js";

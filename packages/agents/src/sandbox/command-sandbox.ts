@@ -65,6 +65,6 @@ function asOperand(path: string): string {
 }
 
 function reasonOf({ limit, stderr, exitCode }: ExecResult): string {
-  if (limit === "output") return "it is larger than --sandbox-output";
+  if (limit === "output") return "it is larger than --sandbox-output-bytes";
   return limit ? `it met the limit on ${limit}` : stderr.trim() || `exit status ${exitCode}`;
 }

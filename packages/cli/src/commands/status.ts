@@ -3,7 +3,7 @@ import { isAbsolute, join, relative, resolve } from "node:path";
 import { switchProfile } from "../../../core/src/credentials/profiles.js";
 import { messageOf } from "../../../core/src/errors.js";
 import { RUNS_FOLDER } from "../../../core/src/options/output-groups.js";
-import type { LoggedMetrics } from "../../../core/src/run/last-metrics.js";
+import type { LoggedMetrics } from "../../../core/src/run/metrics-file.js";
 import { listRuns, type RunSummary } from "../../../core/src/run/reader.js";
 import { type RunStatus, runStatus } from "../../../core/src/run/status.js";
 import type { CommandDefinition } from "../command.js";

@@ -11,6 +11,7 @@ import { countParameters, type ParameterCounts } from "../model/parameter-counts
 import { withTrainedTower } from "../model/tower.js";
 import { readQuantization } from "../model/weights/quantization-config.js";
 import type { checkOptions } from "../options/check-groups.js";
+import { DEFAULT_RANK } from "../options/learn-groups.js";
 import type { OptionsOutput } from "../options/parse.js";
 import { randomKey } from "../random.js";
 import { Registry } from "../registry/index.js";
@@ -19,8 +20,6 @@ import { requireCapabilities } from "../training/policy-plan.js";
 import { ranksFor } from "../training/ranks.js";
 import type { Hooks } from "./hooks.js";
 import { loadPluginFiles } from "./plugin-files.js";
-
-const DEFAULT_RANK = 16;
 
 type CheckOptions = OptionsOutput<typeof checkOptions> & { readonly modelPath: string };
 

@@ -10,7 +10,7 @@ import { loadPluginFiles, type PluginPaths } from "./plugin-files.js";
 import type { Resources } from "./resources.js";
 
 /** The options that bear on plugins. */
-export interface PluginSettings {
+export interface OptionsForPlugins {
   readonly plugins: PluginOptionValues;
   readonly backend?: string;
 }
@@ -36,7 +36,7 @@ export class CommandModel {
   }
 
   /** Loads the plugin files. Only then can `parse` know every flag, and give the command's options. */
-  async loadPlugins<Options extends PluginSettings>(
+  async loadPlugins<Options extends OptionsForPlugins>(
     paths: PluginPaths,
     parse: (registry: Registry) => Options,
   ): Promise<Options> {
@@ -45,7 +45,7 @@ export class CommandModel {
   }
 
   /** Gives the loaded plugins their options. */
-  async configure<Options extends PluginSettings>(options: Options): Promise<Options> {
+  async configure<Options extends OptionsForPlugins>(options: Options): Promise<Options> {
     this.registry.setOptions(options.plugins);
     this.registry.checkOptions();
     const { backend: name } = options;

@@ -5,10 +5,10 @@ import type { Message, ToolDefinition } from "../contracts/chat.js";
 import type { Task } from "../contracts/plugins.js";
 import { describeTask } from "../data/tasks.js";
 import type { EpisodeResult } from "../episodes/index.js";
-import { InputError } from "../errors.js";
 import { chainsOf } from "../evals/sft-rows.js";
 import type { TrafficMethod } from "../from-traffic/method.js";
 import { scoreTraffic } from "../from-traffic/score.js";
+import { cannotRollOut } from "../loss/declared.js";
 import { isJudged } from "../metrics/episode-measures.js";
 import { hasNamedRole } from "../metrics/role-metrics.js";
 import type { TrainConfig } from "../options/commands.js";
@@ -189,10 +189,7 @@ async function encodeRows(
   const tokenizer = trainer.getTokenizer();
   const context = { ...checked, trainer, tokenizer, signal };
   await blamingPlugins(() => algorithm.prepare?.(context));
-  const rollout = () =>
-    Promise.reject(
-      new InputError(`The algorithm "${options.algo}" learns from "rows", so it cannot call rollout.`),
-    );
+  const rollout = () => Promise.reject(cannotRollOut(options.algo));
   const rows: TriedRow[] = [];
   for (const task of tasks) {
     signal.throwIfAborted();

@@ -1,4 +1,5 @@
 import type { TransferProgress } from "../contracts/model.js";
+import { emitWarning } from "../errors.js";
 import type { EvalMetrics } from "../evals/metrics.js";
 import type { StepMetrics } from "../metrics/step-report.js";
 import type { Profile } from "../profile/profiler.js";
@@ -61,6 +62,6 @@ export function completeHooks(hooks: Hooks): Required<Hooks> {
     ...hooks,
     signal: hooks.signal ?? new AbortController().signal,
     onProgress: hooks.onProgress ?? (() => {}),
-    onWarning: hooks.onWarning ?? ((text) => process.emitWarning(text, "EspalierWarning")),
+    onWarning: hooks.onWarning ?? emitWarning,
   };
 }

@@ -35,7 +35,7 @@ export function entryFor(profile: Profile | undefined, backend: string) {
 }
 
 /** Whether two addresses differ only in their spelling. */
-export function isSameUrl(first: string, second: string): boolean {
+function isSameUrl(first: string, second: string): boolean {
   const plain = (text: string) => new URL(text).href.replace(/\/+(?=\?|$)/, "");
   return URL.canParse(first) && URL.canParse(second) && plain(first) === plain(second);
 }

@@ -11,7 +11,7 @@ export interface PluginChoice {
   readonly agent?: string;
   /** For tasks that name none. The default is every reward in the user's files. */
   readonly rewards?: readonly string[];
-  /** Are added to `rewards`, or to its default. */
+  /** @internal Are added to `rewards`, or to its default. */
   readonly extraRewards?: readonly string[];
   /** For tasks that name none. The default is every tool in the user's files. */
   readonly tools?: readonly string[];

@@ -29,7 +29,7 @@ export interface EpisodeResult extends Episode {
   missedPrecondition: boolean;
   /** True if a trained reply was cut off by the token limit. */
   readonly hitTokenLimit: boolean;
-  /** Set if the order of the turns is the proxy's, and a role made calls in parallel. */
+  /** @internal Set if the order of the turns is the proxy's, and a role made calls in parallel. */
   orderFollowsTiming?: true;
   /** A failed episode has no reward, and is left out of its group. */
   failed: boolean;

@@ -59,7 +59,7 @@ export interface RunEpisodesOptions extends PluginChoice {
   readonly includeThinking?: boolean;
   /** Lets the Trainer update and save while these episodes run, so one may span several weight versions. */
   readonly background?: boolean;
-  /** Runs each episode and its scoring, perhaps after a wait. Calls that overlap can share a limit by it. */
+  /** @internal Runs each episode and its scoring, perhaps after a wait, so that calls can share a limit. */
   readonly admit?: (play: (lend?: Lend) => Promise<void>) => Promise<void>;
   /** Aborting ends every episode, and rejects with the signal's reason. */
   readonly signal?: AbortSignal;

@@ -5,7 +5,7 @@ import { evalFolderName } from "../options/eval-sets.js";
 import { stepName, stepsIn } from "../run/logs.js";
 
 /** It holds a folder of episodes for each set. */
-export const EVALS_FOLDER = "evals";
+const EVALS_FOLDER = "evals";
 
 /** Where the episodes of one set and step are in a run's folder. */
 export function evalEpisodesPath(runPath: string, name: string, step: number): string {

@@ -1,8 +1,7 @@
 import type { LogEntry, LoggedRun } from "../contracts/logger.js";
 import type { StepMetrics } from "../metrics/step-report.js";
 import type { Registry } from "../registry/index.js";
-import { lastMetrics } from "../run/last-metrics.js";
-import { readMetrics } from "../run/metrics-file.js";
+import { lastMetrics, readMetrics } from "../run/metrics-file.js";
 import type { RunState } from "../run/record.js";
 import { chooseLoggers } from "./choose.js";
 import { LoggerQueue, type Warn } from "./queue.js";

@@ -20,3 +20,8 @@ export function averageOf({ average = "tokens" }: Pick<Algorithm, "average">): A
   if (typeof average === "number" && Number.isFinite(average) && average > 0) return average;
   throw new InputError(`average must be "tokens", "episodes" or a positive number, not "${average}".`);
 }
+
+/** The error for an algorithm that declares `learnsFrom: "rows"`, and samples all the same. */
+export function cannotRollOut(algo: string): InputError {
+  return new InputError(`The algorithm "${algo}" learns from "rows", so it cannot call rollout.`);
+}

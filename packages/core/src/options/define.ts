@@ -76,3 +76,6 @@ export function texts() {
 
 /** A number that is 0 or more. */
 export const nonNegative = real("a number, 0 or more", (value) => value >= 0);
+
+/** A number above 0. */
+export const positive = real("a number above 0", (value) => value > 0);

@@ -1,8 +1,6 @@
-import { count, nonNegative, option, real, text, texts, toggle } from "./define.js";
+import { count, nonNegative, option, positive, text, texts, toggle } from "./define.js";
 import { append } from "./describe.js";
 import { creditOptions, stalenessOptions } from "./groups.js";
-
-const positive = real("a number above 0", (value) => value > 0);
 
 /** Which recorded episodes are too stale, and how the rewards of the others become advantages. */
 const weighingOptions = {

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { KL_ESTIMATORS } from "../batch/kl.js";
-import { choice, count, nonNegative, option, real, text, texts, toggle } from "./define.js";
+import { choice, count, nonNegative, option, positive, real, text, texts, toggle } from "./define.js";
 import { append, assign } from "./describe.js";
 
 const byPlugin = { error: "must hold an object of values under each plugin's name" };
@@ -70,12 +70,12 @@ export const samplingOptions = {
     unset: "chosen by the backend",
     mayChange: true,
   }),
-  agentTimeoutS: option(real("a number above 0", (value) => value > 0).default(300), {
+  agentTimeoutS: option(positive.default(300), {
     value: "SECONDS",
     help: "An episode's time limit, not counting its waits on the model",
     mayChange: true,
   }),
-  rewardTimeoutS: option(real("a number above 0", (value) => value > 0).default(60), {
+  rewardTimeoutS: option(positive.default(60), {
     value: "SECONDS",
     help: "The time limit of one call to a reward",
     mayChange: true,

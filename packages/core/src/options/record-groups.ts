@@ -1,10 +1,8 @@
-import { option, real, text, texts } from "./define.js";
+import { option, positive, text, texts } from "./define.js";
 import { append } from "./describe.js";
 
 /** How long a new store keeps traffic, and how much. */
 export const DEFAULT_RETENTION = { maxDays: 30, maxGb: 10 };
-
-const positive = real("a number above 0", (value) => value > 0);
 
 /** Where `serve` keeps its responses and their feedback, and for how long. */
 export const recordOptions = {

@@ -1,10 +1,9 @@
 import type { RunEpisodesOptions } from "../episodes/index.js";
-import { count, option, real, text, texts, toggle } from "./define.js";
+import { count, option, positive, text, texts, toggle } from "./define.js";
 import { append } from "./describe.js";
 import type { OptionsOutput } from "./parse.js";
 
 const MIB = 2 ** 20;
-const seconds = real("a number above 0", (value) => value > 0);
 
 /** Which tools an agent is offered, and the limits on a call. */
 export const toolOptions = {
@@ -14,7 +13,7 @@ export const toolOptions = {
     unset: "all in your files",
     repeat: append,
   }),
-  toolTimeout: option(seconds.default(60), {
+  toolTimeout: option(positive.default(60), {
     value: "SECONDS",
     help: "The time limit of one call to a tool",
   }),
@@ -29,7 +28,7 @@ export const toolOptions = {
 export const sandboxLimitOptions = {
   network: toggle(),
   // Below a tool's own limit, so that the model is told what the command printed until then.
-  timeoutSeconds: seconds.default(30),
+  timeoutSeconds: positive.default(30),
   memoryBytes: count().default(1024 * MIB),
   processes: count().default(256),
   outputBytes: count().default(MIB),
@@ -47,7 +46,7 @@ export const sandboxOptions = {
     value: "SECONDS",
     help: "The time limit of a command that sets none",
   }),
-  sandboxMemory: option(count().default(sandboxLimitOptions.memoryBytes.parse(undefined) / MIB), {
+  sandboxMemoryMib: option(count().default(sandboxLimitOptions.memoryBytes.parse(undefined) / MIB), {
     value: "MIB",
     help: "The most memory of one sandbox",
   }),
@@ -55,7 +54,7 @@ export const sandboxOptions = {
     value: "N",
     help: "The most processes in one sandbox",
   }),
-  sandboxOutput: option(sandboxLimitOptions.outputBytes, {
+  sandboxOutputBytes: option(sandboxLimitOptions.outputBytes, {
     value: "BYTES",
     help: "The most that a command may print, or a file that is read may hold",
     unset: "1 MiB",
@@ -81,9 +80,9 @@ export function toolSettingsOf(
     sandboxLimits: {
       network: flags.sandboxNetwork,
       timeoutSeconds: flags.sandboxTimeout,
-      memoryBytes: flags.sandboxMemory * MIB,
+      memoryBytes: flags.sandboxMemoryMib * MIB,
       processes: flags.sandboxProcesses,
-      outputBytes: flags.sandboxOutput,
+      outputBytes: flags.sandboxOutputBytes,
     },
   };
 }

@@ -1,5 +1,5 @@
 import { REASONING_MODES } from "../chat/reasoning-mode.js";
-import { choice, count, nonNegative, option, real, text, texts, toggle } from "./define.js";
+import { choice, count, nonNegative, option, positive, real, text, texts, toggle } from "./define.js";
 import { append } from "./describe.js";
 
 const beta = real("a number from 0 to below 1", (value) => value >= 0 && value < 1);
@@ -110,7 +110,7 @@ export const loraOptions = {
     help: "Train a LoRA adapter of this rank on every linear layer",
     unset: "train the whole model",
   }),
-  loraAlpha: option(real("a number above 0", (value) => value > 0).optional(), {
+  loraAlpha: option(positive.optional(), {
     value: "X",
     help: "The adapter's output is scaled by this over the rank",
     unset: "2 × the rank",

@@ -1,5 +1,5 @@
 import { readFile } from "node:fs/promises";
-import type { PluginSettings } from "../commands/command-model.js";
+import type { OptionsForPlugins } from "../commands/command-model.js";
 import { loadPluginFiles } from "../commands/plugin-files.js";
 import type { Task } from "../contracts/plugins.js";
 import { episodeFlags, pluginPathOptions, trainOptions } from "../options/commands.js";
@@ -20,7 +20,7 @@ export type CheckedOptions<Options> = { readonly options: Options } | { options?
  * Loads the plugin files and parses the options. A bad value is a problem, and its default stands in for it.
  * If the command cannot be made out at all, the rows are checked as far as they can be.
  */
-export async function checkOptions<Options extends PluginSettings>(
+export async function checkOptions<Options extends OptionsForPlugins>(
   checking: Checking,
   shape: OptionShape,
   config: object,

@@ -8,7 +8,7 @@ export interface Problem {
   readonly line?: number;
   /** What is wrong and what to do, without the place. */
   readonly text: string;
-  /** If the fault is in the options: the error, which can name them by their flags. */
+  /** @internal If the fault is in the options: the error, which can name them by their flags. */
   readonly option?: OptionError;
 }
 

@@ -6,7 +6,7 @@ import type { Declaration } from "./declarations.js";
 export type PluginOptionValues = Readonly<Record<string, Readonly<Record<string, unknown>>>>;
 
 /** Parses the values in `given` that `schema` has a key for, on top of `base`. */
-export function parseOptions(
+export function parsePluginOptions(
   { kind, name }: Declaration,
   schema: ZodObject,
   given: Readonly<Record<string, unknown>> = {},

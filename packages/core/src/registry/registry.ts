@@ -8,7 +8,7 @@ import type { Declaration, PluginClass, PluginTraits } from "./declarations.js";
 import type { KindRules } from "./decorator.js";
 import * as kinds from "./kinds.js";
 import { formatLocation } from "./location.js";
-import { type PluginOptionValues, parseOptions } from "./options.js";
+import { type PluginOptionValues, parsePluginOptions } from "./options.js";
 
 /** The kinds of plugin: the names of the decorators. */
 export type PluginKind = keyof typeof kinds;
@@ -64,7 +64,7 @@ export class Registry {
     this.provide(Registry, this);
   }
 
-  /** Replaces the options' values, for flags that only a loaded file could define. Build no plugin first. */
+  /** @internal Replaces the options' values once the files are loaded. Build no plugin first. */
   setOptions(options: PluginOptionValues): void {
     this.given = new Map(Object.entries(options));
     this.parsedOptions.clear();
@@ -98,7 +98,7 @@ export class Registry {
     return describe(this.entry(kind, name));
   }
 
-  /** The names to use when none is given: those in loaded files, else the program's, else the defaults. */
+  /** @internal The names to use by default: those in loaded files, else the program's, else `default`. */
   implied(kind: PluginKind): string[] {
     const entries = this.entries(kind);
     const tiers = [
@@ -141,23 +141,23 @@ export class Registry {
     const declaration = this.find(kind, name);
     const schema = RULES[kind].settings;
     const parsed = schema
-      ? parseOptions(declaration, schema, this.given.get(name), declaration.settings)
+      ? parsePluginOptions(declaration, schema, this.given.get(name), declaration.settings)
       : {};
     return parsed as SettingsOf<Kind>;
   }
 
-  /** What a tool's or a reward's decorator says of it. */
+  /** @internal What a tool's or a reward's decorator says of it. */
   traits(kind: PluginKind, name: string): PluginTraits {
     const { sandbox, parameters } = this.find(kind, name).settings;
     return { sandbox, parameters };
   }
 
-  /** Whether a plugin's class has a method, which can be told without building it. */
+  /** @internal Whether a plugin's class has a method, which can be told without building it. */
   hasMethod(kind: PluginKind, name: string, method: string): boolean {
     return typeof this.find(kind, name).target.prototype[method] === "function";
   }
 
-  /** The values that the run gave for its plugins' options, before they are parsed. */
+  /** @internal The values that the run gave for its plugins' options, before they are parsed. */
   get optionValues(): PluginOptionValues {
     return Object.fromEntries(this.given);
   }
@@ -168,7 +168,7 @@ export class Registry {
     this.settings(kind, name);
   }
 
-  /** Throws if an option names an unknown plugin or key, or has a bad value. Call it after `loadFile`. */
+  /** @internal Throws if an option names an unknown plugin or key, or has a bad value. */
   checkOptions(): void {
     const plugins = this.list();
     for (const [name, values] of this.given) {
@@ -238,7 +238,7 @@ export class Registry {
     if (!settings.options) return {};
     const parsed =
       this.parsedOptions.get(declaration) ??
-      parseOptions(declaration, settings.options, this.given.get(name));
+      parsePluginOptions(declaration, settings.options, this.given.get(name));
     this.parsedOptions.set(declaration, parsed);
     return parsed;
   }

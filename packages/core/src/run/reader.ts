@@ -4,9 +4,9 @@ import { basename, dirname, join, resolve } from "node:path";
 import { InputError, messageOf } from "../errors.js";
 import { RUNS_FOLDER } from "../options/output-groups.js";
 import { type Claim, holderOf, isClaim } from "./claim.js";
-import { lastMetrics } from "./last-metrics.js";
 import { CHECKPOINTS_FOLDER, LOG_FILE, RECORD_FILE } from "./layout.js";
 import { METRICS_FILE, stepsIn } from "./logs.js";
+import { lastMetrics } from "./metrics-file.js";
 import { type BestCheckpoint, type RunRecord, type RunState, readRunRecord } from "./record.js";
 
 const MOST_NAMES = 5;

@@ -18,9 +18,9 @@ const LIMIT_KEYS = [
   "toolTimeout",
   "maxToolResponse",
   "sandboxTimeout",
-  "sandboxMemory",
+  "sandboxMemoryMib",
   "sandboxProcesses",
-  "sandboxOutput",
+  "sandboxOutputBytes",
 ] as const;
 const KEPT_KEYS = [...MEMORY_KEYS, ...LIMIT_KEYS];
 /** Options that change no result. Leaving one out must not rename a run, or prune what it was to keep. */

@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { type LoggedMetrics, lastMetrics } from "./last-metrics.js";
+import { meanOrNull } from "../metrics/means.js";
 import { MODEL_FOLDER } from "./layout.js";
+import { type LoggedMetrics, lastMetrics } from "./metrics-file.js";
 import { findRun, type RunSummary } from "./reader.js";
 
 /** Enough to take in a few saves and evals, and few enough to follow replies that grow longer. */
@@ -50,5 +51,5 @@ export function paceOf(lines: readonly LoggedMetrics[]): number | undefined {
       return rolloutSeconds + trainSeconds + evalSeconds;
     })
     .filter(Number.isFinite);
-  return seconds.length > 0 ? seconds.reduce((a, b) => a + b) / seconds.length : undefined;
+  return meanOrNull(seconds) ?? undefined;
 }

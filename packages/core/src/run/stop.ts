@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { errorCode } from "../atomic-file.js";
 import { completeHooks, type Hooks } from "../commands/hooks.js";
 import { messageOf } from "../errors.js";
-import { option, real, text } from "../options/define.js";
+import { option, positive, text } from "../options/define.js";
 import { type OptionsInput, parseOptions } from "../options/parse.js";
 import { type Claim, holderOf, isAlive, stopRequestPath } from "./claim.js";
 import { findRun, listRuns, type RunSummary, readRun } from "./reader.js";
@@ -17,7 +17,7 @@ const EXIT_MS = 2000;
 
 /** The flags of `espalier stop`. */
 export const stopOptions = {
-  timeout: option(real("a number above 0", (value) => value > 0).optional(), {
+  timeout: option(positive.optional(), {
     value: "SECONDS",
     help: "How long to wait for the run to save. It still stops if this runs out",
     unset: "as long as it takes",

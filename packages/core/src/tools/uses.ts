@@ -1,6 +1,6 @@
 import type { ToolUse } from "../contracts/tools.js";
 import type { EpisodeResult, RecordedTurn } from "../episodes/result.js";
-import { groupBy } from "../group-by.js";
+import { commonest } from "../group-by.js";
 
 /** A call to `ctx.tools`, with the arguments as they were written. */
 export interface MadeCall extends ToolUse {
@@ -44,8 +44,7 @@ export function failingCallsWarning(episodes: readonly EpisodeResult[]): string 
     }),
   );
   if (calls < FEWEST_CALLS || answers.length <= calls / 2) return undefined;
-  const kinds = [...groupBy(answers, (answer) => answer.replace(/\d+/g, "0")).values()];
-  const commonest = kinds.reduce((most, kind) => (kind.length > most.length ? kind : most));
-  const shown = commonest[0].replace(/\s+/g, " ").slice(0, SHOWN_CHARACTERS);
-  return `${answers.length} of ${calls} tool calls failed. The commonest failure (${commonest.length}): ${shown}`;
+  const alike = commonest(answers, String);
+  const shown = alike[0].replace(/\s+/g, " ").slice(0, SHOWN_CHARACTERS);
+  return `${answers.length} of ${calls} tool calls failed. The commonest failure (${alike.length}): ${shown}`;
 }

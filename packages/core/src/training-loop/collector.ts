@@ -7,8 +7,8 @@ import {
   type RunEpisodesOptions,
   throwIfAllFailed,
 } from "../episodes/index.js";
-import { InputError } from "../errors.js";
 import type { Algorithm, StepBatch } from "../loss/algorithm.js";
+import { cannotRollOut } from "../loss/declared.js";
 import { randomKey } from "../random.js";
 import type { TrainingRun } from "./training-run.js";
 
@@ -118,7 +118,7 @@ export class Collector {
   private start(tasks: readonly Task[], step: number, call: number): Rollout {
     const { trainer, workload, algorithm, options, hooks } = this.run.parts;
     if (!workload || algorithm.learnsFrom === "rows") {
-      throw new InputError(`The algorithm "${options.algo}" learns from "rows", so it cannot call rollout.`);
+      throw cannotRollOut(options.algo);
     }
     hooks.signal.throwIfAborted();
     const progress = { kind: "episodes" as const, step, done: 0, total: tasks.length * options.nSamples };

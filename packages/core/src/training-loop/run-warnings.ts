@@ -1,7 +1,7 @@
 import type { EpisodeResult } from "../episodes/index.js";
 import { messageOf } from "../errors.js";
 import { DIVERGED } from "../from-traffic/choose.js";
-import { groupBy } from "../group-by.js";
+import { commonest, groupBy } from "../group-by.js";
 import type { Algorithm } from "../loss/algorithm.js";
 import { droppedCounts, type StepReport } from "../metrics/step-report.js";
 import type { TrainOptions } from "../options/commands.js";
@@ -124,12 +124,11 @@ export class RunWarnings {
 
 function errorProblem(errors: readonly Error[], episodes: number, areMany: boolean): string | undefined {
   if (errors.length === 0) return undefined;
-  // An error's own message names its task, and what the plugin threw does not. Ids and sizes vary too.
-  const kinds = groupBy(errors, (error) => messageOf(error.cause ?? error).replace(/\d+/g, "0"));
-  const commonest = [...kinds.values()].reduce((most, kind) => (kind.length > most.length ? kind : most));
-  const { message } = commonest[0];
+  // An error's own message names its task, and what the plugin threw does not.
+  const alike = commonest(errors, (error) => messageOf(error.cause ?? error));
+  const { message } = alike[0];
   const count = `${errors.length} of ${episodes} episodes ${areMany ? "failed" : "ended in an error"}`;
-  const found = `${count}. The commonest error (${commonest.length}): ${message}`;
+  const found = `${count}. The commonest error (${alike.length}): ${message}`;
   if (!message.includes("timed out after")) return found;
   const flag = message.startsWith("The reward") ? "--reward-timeout-s" : "--agent-timeout-s";
   return `${found}. If it is only slow, raise ${flag} or lower --max-running-prompts.`;

@@ -5,6 +5,7 @@ import { beats } from "../evals/score.js";
 import { RunLoggers } from "../loggers/run-loggers.js";
 import type { PrepareContext } from "../loss/algorithm.js";
 import { metricsOf, type StepMetrics, type StepReport } from "../metrics/step-report.js";
+import { writeTokenizerFolder } from "../model/save.js";
 import { OptionError } from "../options/parse.js";
 import type { RunPlan } from "../planning/run-plan.js";
 import { episodeLines } from "../run/episode-line.js";
@@ -13,7 +14,7 @@ import { optionScrubber } from "../run/marked-options.js";
 import type { BestCheckpoint, RunState } from "../run/record.js";
 import { saveRowMarks } from "../run/row-marks.js";
 import { withoutSecrets } from "../run/secrets.js";
-import type { Trainer } from "../training/trainer.js";
+import { modelsOf, type Trainer } from "../training/trainer.js";
 import { GarbageCollector } from "./garbage.js";
 import { RunWarnings } from "./run-warnings.js";
 
@@ -38,6 +39,7 @@ export class TrainingRun {
   private triedStep: number;
   private nextRollingAt = performance.now() + ROLLING_CHECKPOINT_MS;
   private best?: BestCheckpoint;
+  private baseline: StepMetrics["baseline"];
   readonly warnings: RunWarnings;
   readonly evals: RunEvals;
   private readonly loggers: RunLoggers;
@@ -80,22 +82,28 @@ export class TrainingRun {
     });
     await saveRowMarks(path, this.parts.data);
     if (traffic) await folder.saveTraffic((directory) => traffic.saveSnapshot(directory));
-    await folder.saveTokenizer((directory) => trainer.saveTokenizer(directory));
+    await folder.saveTokenizer((directory) => writeTokenizerFolder(directory, modelsOf(trainer).files));
     await this.keepFormerBest();
     // A kill may have come between a save and its pruning.
     await this.prune();
     await this.loggers.start({ path, startedAt, step: this.step, totalSteps, options });
     // The first step's profile should not include the checks and the restoring before it.
     if (this.parts.options.profile) await trainer.takeProfile();
+
+    const completed = await this.evals.resumeAt(this.step);
+    if (completed) await this.amendStep(completed);
+    if (completed?.pendingEvals) hooks.signal.throwIfAborted();
+    if (this.step === 0) this.baseline = await this.evals.baseline();
   }
 
-  /** Logs a step, and saves a checkpoint if one is due. */
+  /** Logs a step, and saves a checkpoint if one is due. It throws if a stop has cut off the step's evals. */
   async completeStep(report: StepReport): Promise<void> {
     const { options, order, trainer, folder, hooks } = this.parts;
     const { step, batch } = report;
     this.garbage.collectIfDue();
     const profile = options.profile ? { profile: await trainer.takeProfile() } : {};
-    const metrics = { ...metricsOf(report, order.epochOf(step)), ...profile };
+    const measured = { ...report.measured, ...(step === 1 && this.baseline && { baseline: this.baseline }) };
+    const metrics = { ...metricsOf({ ...report, measured }, order.epochOf(step)), ...profile };
     const lines = { scrub: this.scrub, isAsynchronous: options.maxStaleness > 0, most: options.logEpisodes };
     await folder.logStep(metrics, episodeLines(batch.episodes, lines));
     this.whole = { step, updateCount: trainer.updateCount };
@@ -103,21 +111,8 @@ export class TrainingRun {
     this.best = best ?? this.best;
     this.warnings.review(report);
     this.announce(metrics);
-
-    if (step === order.totalSteps) return;
-    const { saveInterval } = options;
-    const isTime = !saveInterval && performance.now() >= this.nextRollingAt;
-    if (saveInterval && step % saveInterval === 0) await this.checkpoint({ rolling: false });
-    else if (isTime || best) await this.checkpoint({ rolling: !hooks.signal.aborted });
-  }
-
-  /** Logs the step that the run was resumed from again, now with the evals that a stop had cut off. */
-  async amendStep(metrics: StepMetrics): Promise<void> {
-    const best = this.asBest(metrics);
-    await this.parts.folder.amendStep(metrics, best);
-    this.best = best ?? this.best;
-    this.announce(metrics);
-    await this.prune();
+    if (step < order.totalSteps) await this.checkpointIfDue(best !== undefined);
+    if (measured.pendingEvals) hooks.signal.throwIfAborted();
   }
 
   /** Saves the model, and a checkpoint from which the run can be made longer. */
@@ -148,6 +143,15 @@ export class TrainingRun {
     hooks.onWarning(
       `The run failed. Add --resume to go on from its checkpoint of step ${folder.checkpointStep}.`,
     );
+  }
+
+  /** Logs the step that the run was resumed from again, now with the evals that a stop had cut off. */
+  private async amendStep(metrics: StepMetrics): Promise<void> {
+    const best = this.asBest(metrics);
+    await this.parts.folder.amendStep(metrics, best);
+    this.best = best ?? this.best;
+    this.announce(metrics);
+    await this.prune();
   }
 
   private async end(state: Exclude<RunState, "running">, error?: string): Promise<void> {
@@ -182,6 +186,14 @@ export class TrainingRun {
     await this.parts.folder.prune().catch((error: unknown) => {
       this.warnings.warn("pruning", `Could not remove an old checkpoint: ${messageOf(error)}`);
     });
+  }
+
+  private async checkpointIfDue(isBest: boolean): Promise<void> {
+    const { options, hooks } = this.parts;
+    const { saveInterval } = options;
+    const isTime = !saveInterval && performance.now() >= this.nextRollingAt;
+    if (saveInterval && this.step % saveInterval === 0) await this.checkpoint({ rolling: false });
+    else if (isTime || isBest) await this.checkpoint({ rolling: !hooks.signal.aborted });
   }
 
   private async checkpoint({ rolling }: { rolling: boolean }): Promise<void> {

@@ -17,12 +17,14 @@ import { type CheckedTrainerOptions, optionError } from "./options.js";
 import type { TrainerSetup } from "./setup.js";
 
 /** What opening a model takes. Opening reads its config and tokenizer, and none of its weights. */
-export interface Opening
-  extends Pick<TrainerSetup, "date" | "defaultLoraRank" | "interactive" | "signal" | "onProgress"> {
+export interface Opening extends Pick<TrainerSetup, "date" | "signal" | "onProgress"> {
   readonly options: CheckedTrainerOptions;
   readonly registry: Registry;
   readonly backend: ChosenBackend;
   readonly trainable: boolean;
+  /** See `TrainerSetup` for both. */
+  readonly defaultLoraRank?: number;
+  readonly interactive?: boolean;
   onWarning(text: string): void;
 }
 

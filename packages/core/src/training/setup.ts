@@ -8,7 +8,7 @@ export interface TrainerSetup {
   readonly registry?: Registry;
   /** False saves the memory of master weights and optimizer state, and refuses `train`. */
   readonly trainable?: boolean;
-  /** The rank to train at, if `loraRank` is not given and the model is not an adapter already. */
+  /** @internal The rank to train at, if `loraRank` is not given and the model is not an adapter already. */
   readonly defaultLoraRank?: number;
   /** The models that `init` loads beside the policy, and before it. Any other is loaded on first use. */
   readonly needs?: readonly Need[];
@@ -16,7 +16,7 @@ export interface TrainerSetup {
   readonly date?: string;
   /** An earlier Trainer's `model.tuning`, for this one to round as that one did. */
   readonly tuning?: string;
-  /** True for a server, whose clients wait for each token: no long prompt or update holds sampling up. */
+  /** @internal True for a server: no long prompt or update may hold sampling up. */
   readonly interactive?: boolean;
   /** Cancels `init`. */
   readonly signal?: AbortSignal;

@@ -11,10 +11,9 @@ import type { ModelHandle } from "../contracts/backend.js";
 import type { SamplingParams } from "../contracts/chat.js";
 import type { ModelChoice, Task } from "../contracts/plugins.js";
 import type { EpisodeGroup, RunEpisodesOptions } from "../episodes/index.js";
-import { InputError } from "../errors.js";
+import { emitWarning, InputError } from "../errors.js";
 import type { TokensWithImages } from "../images/conversation-images.js";
 import type { ValueLoss } from "../loss/token-batch.js";
-import { writeTokenizerFolder } from "../model/save.js";
 import { parseOptions } from "../options/parse.js";
 import type { Profile } from "../profile/profiler.js";
 import { Registry } from "../registry/index.js";
@@ -54,7 +53,7 @@ const K1_WARNING =
 
 const lives = new WeakMap<Trainer, Lifecycle>();
 
-/** What a Trainer has loaded. It is for a server, which puts adapters of its own on the same base. */
+/** @internal What a Trainer has loaded, for the commands. */
 export function modelsOf(trainer: Trainer): Started["models"] {
   const life = lives.get(trainer);
   if (!life) throw new Error("This is not a Trainer.");
@@ -78,7 +77,7 @@ export class Trainer {
     const givenKeys = Object.entries(options).flatMap(([key, value]) => (value === undefined ? [] : key));
     this.registry = setup.registry ?? new Registry();
     this.registry.provide(Trainer, this);
-    this.warn = setup.onWarning ?? ((text) => process.emitWarning(text, "EspalierWarning"));
+    this.warn = setup.onWarning ?? emitWarning;
     this.life = new Lifecycle(this.registry, (closing) =>
       start(this.given, givenKeys, { ...setup, registry: this.registry, onWarning: this.warn }, closing),
     );
@@ -228,13 +227,6 @@ export class Trainer {
   saveCheckpoint(directory: string): Promise<void> {
     return this.life.call("saveCheckpoint", "read", ({ models, time }) =>
       time("saving", () => saveCheckpoint(models, directory)),
-    );
-  }
-
-  /** Writes the model's config, tokenizer and chat template, and no weights. */
-  saveTokenizer(directory: string): Promise<void> {
-    return this.life.call("saveTokenizer", "none", ({ models }) =>
-      writeTokenizerFolder(directory, models.files),
     );
   }
 

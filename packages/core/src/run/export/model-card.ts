@@ -1,6 +1,7 @@
 import { basename, isAbsolute } from "node:path";
 import { HUB_ID } from "../../model/layout.js";
-import { type LoggedMetrics, lastMetrics } from "../last-metrics.js";
+import { sum } from "../../metrics/means.js";
+import { type LoggedMetrics, lastMetrics } from "../metrics-file.js";
 import type { RunSummary } from "../reader.js";
 import { isEvaluated } from "../status.js";
 import type { ExportResult } from "./export.js";
@@ -148,7 +149,7 @@ async function resultsOf(run: RunSummary, step: number, recent: readonly LoggedM
   const key = recent.some(({ reward }) => typeof reward === "number") ? "reward" : "loss";
   const values = recent.flatMap((line) => line[key] ?? []);
   if (values.length > 0) {
-    const mean = digits(values.reduce((a, b) => a + b) / values.length);
+    const mean = digits(sum(values) / values.length);
     blocks.push(`The mean ${key} on the training data in steps ${recent[0].step} to ${step} was ${mean}.`);
   }
   return blocks;
