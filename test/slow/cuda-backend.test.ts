@@ -119,7 +119,7 @@ test("a resumed run keeps the kernels that it began with, and warns if it cannot
     });
   await run(1, "own");
   const { tuning } = readRecord(path("run"));
-  expect(complaintsIn((await run(2)).stderr)).toEqual([]);
+  expect(complaintsIn((await run(2)).stderr)).toEqual([expect.stringContaining("had finished at step 1")]);
   expect(readRecord(path("run"))).toMatchObject({ step: 2, tuning });
 
   writeFileSync(

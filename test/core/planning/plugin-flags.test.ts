@@ -78,7 +78,7 @@ test("a resumed run may be given other limits on tools, and otherwise keeps its 
   expect(await shownAt(2, { maxToolResponse: 3, sandboxMemoryMib: 2048 })).toBe("123");
   expect(await shownAt(3, {})).toBe("123");
   expect(readRecord(path("run")).options).toMatchObject({ maxToolResponse: 3, sandboxMemoryMib: 2048 });
-  expect(hooks.warnings).toEqual([
+  expect(hooks.warnings.filter((text) => !text.includes("had finished"))).toEqual([
     expect.stringContaining("--max-tool-response was 2 and is now 3"),
     expect.stringContaining("--sandbox-memory-mib was 1024 and is now 2048"),
   ]);

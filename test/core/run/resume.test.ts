@@ -1,3 +1,4 @@
+import { Registry } from "espalier-rl";
 import { expect, test } from "vitest";
 import type { StoredTasks } from "../../../packages/core/src/data/task-store.js";
 import { parseTrainConfig, type TrainConfig } from "../../../packages/core/src/options/commands.js";
@@ -10,7 +11,12 @@ import { userFolder } from "../../support/user-folder.js";
 const NO_DATA = { dataset: { digest: "" } as StoredTasks };
 
 const identityWith = (changes: Partial<TrainConfig>) =>
-  identifyRun(parseTrainConfig({ modelPath: "tiny", datasetPath: "tasks.jsonl", ...changes }), NO_DATA, 9);
+  identifyRun(
+    parseTrainConfig({ modelPath: "tiny", datasetPath: "tasks.jsonl", ...changes }),
+    new Registry(),
+    NO_DATA,
+    9,
+  );
 
 async function record(changes: Partial<TrainConfig>, state: string, day: string): Promise<string> {
   const { options, digests } = await identityWith(changes);

@@ -1,5 +1,15 @@
-import { grpoLoss, gspoLoss, type Loss, type SamplingParams, sftLoss, type TokenBatch } from "espalier-rl";
+import {
+  averageLoss,
+  type EpisodeResult,
+  grpoLoss,
+  gspoLoss,
+  type Loss,
+  type SamplingParams,
+  sftLoss,
+  type TokenBatch,
+} from "espalier-rl";
 import { describe, expect, it } from "vitest";
+import { Centred, contextFor, playedEpisode } from "../../support/played-episodes.js";
 import { alternatingBatch, tinyTrainer } from "../../support/tiny-trainer.js";
 
 const prompts = ["One question", "One more question, which is a good deal longer than the first"];
@@ -35,16 +45,19 @@ describe.each(["bfloat16", "float32"] as const)("in %s", (dtype) => {
     }
   });
 
-  it("scoring first gives a ratio of exactly 1, and the same update as not scoring", async () => {
-    const [sampler, twin] = [await tinyTrainer({ dtype }), await tinyTrainer({ dtype })];
-    const sampling = { maxNewTokens: 12, temperature: 0.7, topP: 0.9 };
-    const batch = alternatingBatch(await sampler.rolloutBatch(prompts, { nSamples: 4, sampling }));
-    const { loss, seen } = watchedLoss();
-    const scored = await twin.train(batch, loss, { entropyCoef: 0.1 });
-    expect(new Set(seen.ratios)).toEqual(new Set([1]));
-    const fresh = await sampler.train(batch, loss, { entropyCoef: 0.1 });
-    expect([scored.loss, scored.gradNorm]).toEqual([fresh.loss, fresh.gradNorm]);
-  });
+  it.each<SamplingParams>([{ temperature: 0.7, topP: 0.9 }, { topK: 5 }])(
+    "scoring first gives a ratio of exactly 1, and the same update as not scoring, with %o",
+    async (params) => {
+      const [sampler, twin] = [await tinyTrainer({ dtype }), await tinyTrainer({ dtype })];
+      const sampling = { maxNewTokens: 12, ...params };
+      const batch = alternatingBatch(await sampler.rolloutBatch(prompts, { nSamples: 4, sampling }));
+      const { loss, seen } = watchedLoss();
+      const scored = await twin.train(batch, loss, { entropyCoef: 0.1 });
+      expect(new Set(seen.ratios)).toEqual(new Set([1]));
+      const fresh = await sampler.train(batch, loss, { entropyCoef: 0.1 });
+      expect([scored.loss, scored.gradNorm]).toEqual([fresh.loss, fresh.gradNorm]);
+    },
+  );
 });
 
 describe("the logprob gap", () => {
@@ -94,14 +107,36 @@ describe("micro-batches of unequal length", () => {
   });
 });
 
-describe("a gradient that is not finite", () => {
-  it.each<[string, Loss]>([
-    ["in the loss", ({ logprobs }) => logprobs.log().mean()],
-    ["inside the model", ({ logprobs }) => logprobs.mul(3e38).sum()],
-  ])("leaves the weights and the next update untouched: %s", async (_, loss) => {
+describe("episodes that failed or were dropped as truncated", () => {
+  it.each(["tokens", "episodes", 4] as const)("are left out of a loss averaged over %s", async (average) => {
+    const lossOf = async (...episodes: EpisodeResult[]) => {
+      const { sequences } = await new Centred().collect(contextFor([episodes], { dropTruncated: true }));
+      const squares: Loss = (batch) => averageLoss(batch.advantages.mul(batch.advantages), batch, average);
+      const plain = sequences.map(({ sampled, ...sequence }) => sequence);
+      return (await trainer.measureLoss(plain, squares)).loss;
+    };
+    const trainer = await tinyTrainer();
+    const [low, high, long] = [1, 5, 90].map((reward) => playedEpisode({ a: reward }));
+    const failed = playedEpisode({}, [{ role: "a" }]);
+    // The advantages are -2 and 2, on one token each.
+    expect(await lossOf(low, failed, { ...long, truncated: true }, high)).toBe(average === 4 ? 1 : 4);
+  });
+});
+
+describe("a loss or a gradient that is not finite", () => {
+  it.each<[string, Loss, RegExp]>([
+    ["a NaN loss", ({ logprobs }) => logprobs.log().mean(), /The loss returned NaN/],
+    ["an infinite loss", ({ logprobs }) => logprobs.mean().div(0), /The loss returned -Infinity/],
+    [
+      "the loss's gradient",
+      ({ logprobs }) => logprobs.mul(1e39).sum(),
+      /The loss has a gradient of Infinity/,
+    ],
+    ["inside the model", ({ logprobs }) => logprobs.mul(3e38).sum(), /gradient.* (NaN|Infinity)/],
+  ])("is named, and leaves the weights and the next update untouched: %s", async (_, loss, message) => {
     const [trainer, twin] = [await tinyTrainer(), await tinyTrainer()];
     const batch = [{ tokens: [5, 6, 7], promptMask: [true, false, false] }];
-    await expect(trainer.train(batch, loss)).rejects.toThrow(/NaN|finite|Infinity/);
+    await expect(trainer.train(batch, loss)).rejects.toThrow(message);
     for (const each of [trainer, twin]) await each.train(batch, sftLoss());
     expect(await trainer.logprobs([[5, 6, 7]])).toEqual(await twin.logprobs([[5, 6, 7]]));
   });

@@ -45,19 +45,31 @@ const lossIds = (sequences: TrainSequence[]) =>
   sequences.flatMap(({ tokens, promptMask }) => tokens.filter((_, i) => !promptMask[i]));
 
 describe("rolloutSession", () => {
-  it.each(["bfloat16", "float32"] as const)("has a logprob gap of 0 under a grammar in %s", async (dtype) => {
-    const trainer = await tinyTrainer({ dtype });
-    for (const sampling of [{}, { temperature: 0.7, topP: 0.9 }]) {
-      const session = await trainer.rolloutSession({ sampling });
-      const games = [await play(session), await play(session), await play(session)];
-      await session.close();
-      const batch = games.flatMap((turns, i) => session.toTrainSequences(turns, i - 0.5));
-      expect(new Set(batch.map((sequence) => sequence.episodeId)).size).toBe(3);
-      const stats = await trainer.train(batch, gspoLoss());
-      expect(stats.logprobGap).toBe(0);
-      expect(stats.gradNorm).toBeGreaterThan(0);
-    }
-  });
+  it.each(["bfloat16", "float32"] as const)(
+    "has a ratio of 1 and a gap of 0 under a grammar in %s",
+    async (dtype) => {
+      const trainer = await tinyTrainer({ dtype });
+      for (const sampling of [{}, { temperature: 0.7, topP: 0.9 }]) {
+        const session = await trainer.rolloutSession({ sampling });
+        const games = [await play(session), await play(session), await play(session)];
+        await session.close();
+        const batch = games.flatMap((turns, i) => session.toTrainSequences(turns, i - 0.5));
+        expect(new Set(batch.map((sequence) => sequence.episodeId)).size).toBe(3);
+        // As another model's, they are scored again and not taken as they were sampled.
+        const foreign = batch.map((sequence) => ({
+          ...sequence,
+          sampled: { ...sequence.sampled, modelId: "" },
+        }));
+        await trainer.measureLoss(foreign, ({ logprobs, oldLogprobs }) => {
+          expect(new Set(logprobs.sub(oldLogprobs).exp().toArray())).toEqual(new Set([1]));
+          return logprobs.mean();
+        });
+        const stats = await trainer.train(batch, gspoLoss());
+        expect(stats.logprobGap).toBe(0);
+        expect(stats.gradNorm).toBeGreaterThan(0);
+      }
+    },
+  );
 
   it("masks a tool result and forced text from the loss, and not from attention", async () => {
     const trainer = await tinyTrainer();

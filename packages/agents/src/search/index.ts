@@ -12,7 +12,7 @@ const options = z.object({
     .min(1)
     .optional()
     .describe("Offer a tool that searches the text files in this folder")
-    .meta({ flag: "search-path", value: "DIR", selects: true }),
+    .meta({ flag: "search-path", value: "DIR", selects: true, inputPath: true }),
   results: z.int().min(1).default(3).describe("Passages per search"),
   passageLength: z.int().min(20).default(800).describe("The most characters in a passage"),
   maxFileBytes: z

@@ -10,11 +10,19 @@ import { blamingPlugins, planRun } from "../planning/run-plan.js";
 import { withToolFlags } from "../planning/workload.js";
 import type { RunFolder } from "../run/folder.js";
 import { identifyRun, type RunIdentity } from "../run/identity.js";
-import { comparedOptions } from "../run/marked-options.js";
-import { planBeginning, takeNamedFolder, takeResumableFolder } from "../run/open.js";
+import { digestsOfModels } from "../run/input-digests.js";
+import {
+  keepEarlierEnd,
+  planBeginning,
+  settledRecord,
+  takeNamedFolder,
+  takeResumableFolder,
+} from "../run/open.js";
 import { pruningNotice } from "../run/pruning-notice.js";
 import type { BestCheckpoint } from "../run/record.js";
+import { checkFrozenModels } from "../run/resume.js";
 import { joinLaunchedRanks } from "../training/launch.js";
+import { modelsOf } from "../training/trainer.js";
 import { trainingLoop } from "../training-loop/training-loop.js";
 import { TrainingRun } from "../training-loop/training-run.js";
 import { CommandModel } from "./command-model.js";
@@ -79,9 +87,8 @@ async function trainIn(
   const plan = await planRun(model, config, resources, hooks);
   const { options, algorithm, data, order } = plan;
   const { totalSteps } = order;
-  const plugins = comparedOptions(model.registry, options.plugins);
 
-  const identity = await identifyRun({ ...options, plugins }, data, totalSteps);
+  const identity = await identifyRun(options, model.registry, data, totalSteps);
   const folder = await folderFor(identity);
   const { record, kept } = planBeginning(folder, identity, config, hooks.onWarning);
   const { previous } = folder;
@@ -91,11 +98,13 @@ async function trainIn(
   const notice = config.keepCheckpoints === undefined && pruningNotice(folder, record);
   if (notice) hooks.onWarning(notice);
 
-  const { templateDate: date, tuning: storedTuning } = record;
+  const { templateDate: date, tuning } = record;
   const trainer = await model.load(
     { ...plan.trainerOptions, ...kept.trainer },
-    { ...pickOptions(requestLimitOptions, options), date, tuning: storedTuning, needs: plan.needs },
+    { ...pickOptions(requestLimitOptions, options), date, tuning, needs: plan.needs },
   );
+  const frozenModels = await digestsOfModels(modelsOf(trainer).frozenSources);
+  if (previous && folder.checkpointStep > 0) checkFrozenModels(folder.path, previous, frozenModels);
   const workload = plan.workload && withToolFlags(plan.workload, { ...options, ...kept.limits });
   if (workload) await checkPrompts(workload, trainer, hooks);
   const context = { ...plan.context, trainer, tokenizer: trainer.getTokenizer(), signal: hooks.signal };
@@ -108,22 +117,9 @@ async function trainIn(
   }
   hooks.signal.throwIfAborted();
 
-  const { maxBatchTokens, tuning } = trainer.model;
-  if (storedTuning !== undefined && storedTuning !== tuning) {
-    hooks.onWarning(
-      "The backend cannot use the kernels that this run began with, so rounding will differ from here on.",
-    );
-  }
-  const defaults =
-    options.learningRate === undefined ? { learningRate: trainer.options.learningRate } : record.defaults;
-  const chosen = {
-    ...defaults,
-    ...kept.trainer,
-    ...kept.limits,
-    backend: trainer.backendName,
-    maxBatchTokens,
-  };
-  await folder.begin({ ...record, tuning, defaults, options: { ...record.options, ...chosen } });
+  await keepEarlierEnd(folder, totalSteps, hooks.onWarning);
+  const settled = settledRecord({ record, kept }, options, trainer, hooks.onWarning);
+  await folder.begin({ ...settled, digests: { ...record.digests, frozenModels } });
   const run = new TrainingRun({ ...plan, workload, context, trainer, folder, hooks });
   return resultOf(await runToItsEnd(run), folder, run.step, totalSteps);
 }

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { utf16Decoder } from "../data/text.js";
 import { InputError } from "../errors.js";
+import { refuseNewerFormat } from "../format-version.js";
 
 const FORMAT_VERSION = 1;
 
@@ -63,10 +64,7 @@ export async function parseCredentials(bytes: Buffer, path: string): Promise<Cre
     const fault = /^\w+: Duplicate key/.test(String(error)) ? "repeats a name" : "is not JSON";
     throw damaged(text ? `line ${text.slice(0, position).split("\n").length} ${fault}` : "it is not UTF-8");
   }
-  const version = z.object({ formatVersion: z.int() }).safeParse(value).data?.formatVersion ?? 0;
-  if (version > FORMAT_VERSION) {
-    throw new InputError(`${path} is from a newer Espalier (format ${version}). Update this one.`);
-  }
+  refuseNewerFormat(value, path, FORMAT_VERSION);
   const result = fileSchema.safeParse(value);
   if (!result.success) throw damaged(describeIssue(result.error.issues[0]));
   const profiles = new Map(Object.entries(result.data.profiles));

@@ -5,7 +5,6 @@ import type { TrainOptions } from "../options/commands.js";
 import type { Checking } from "../planning/checking.js";
 import { identifyRun } from "../run/identity.js";
 import { TRAFFIC_FILE } from "../run/layout.js";
-import { comparedOptions } from "../run/marked-options.js";
 import { readRunRecord } from "../run/record.js";
 import { findResumable } from "../run/resume.js";
 import type { Snapshot } from "./snapshot.js";
@@ -45,7 +44,6 @@ export async function snapshotFor(
 }
 
 async function findRun({ model }: Checking, options: TrainOptions): Promise<string | undefined> {
-  const plugins = comparedOptions(model.registry, options.plugins);
-  const found = await findResumable(options.runsDir, await identifyRun({ ...options, plugins }));
+  const found = await findResumable(options.runsDir, await identifyRun(options, model.registry));
   return found?.obstacles ? undefined : found?.path;
 }

@@ -5,7 +5,7 @@ import { PolicyGradient } from "../loss/policy-gradient.js";
 import { recombine } from "../loss/recombine.js";
 import { type TrainConfig, type TrainOptions, trainOptions } from "../options/commands.js";
 import { OptionError } from "../options/parse.js";
-import type { Registry } from "../registry/index.js";
+import type { PluginOptionValues, Registry } from "../registry/index.js";
 
 /** The run's algorithm, with the advantages and the averaging that the options give it. */
 export async function buildAlgorithm(registry: Registry, options: TrainOptions): Promise<Algorithm> {
@@ -39,13 +39,21 @@ export async function buildAlgorithm(registry: Registry, options: TrainOptions):
   );
 }
 
+/** The defaults of the options of the algorithms in use. */
+export function algorithmDefaults(registry: Registry, options: TrainOptions): PluginOptionValues {
+  const defaultsOf = (name: string) => {
+    const fields = Object.entries(registry.require("algorithm", name).options?.shape ?? {});
+    return Object.fromEntries(fields.map(([key, field]) => [key, field.safeParse(undefined).data]));
+  };
+  return Object.fromEntries(namesInUse(options).map((name) => [name, defaultsOf(name)]));
+}
+
 /** The options with the defaults of the algorithms in use written in, so that the run's record has them. */
 export function withAlgorithmDefaults(registry: Registry, options: TrainOptions): TrainOptions {
   const plugins = { ...options.plugins };
-  for (const name of namesInUse(options)) {
+  for (const [name, defaults] of Object.entries(algorithmDefaults(registry, options))) {
     const values = { ...plugins[name] };
-    const shape = registry.require("algorithm", name).options?.shape ?? {};
-    for (const [key, field] of Object.entries(shape)) values[key] ??= field.safeParse(undefined).data;
+    for (const [key, value] of Object.entries(defaults)) values[key] ??= value;
     plugins[name] = values;
   }
   return { ...options, plugins };

@@ -15,7 +15,7 @@ export function metaOf(schema: z.ZodType, name: string): string | undefined {
 }
 
 /** Whether `.meta()` marks an option so. */
-export function isMarked(schema: z.ZodType, mark: "selects" | "secret" | "mayChange"): boolean {
+export function isMarked(schema: z.ZodType, mark: "selects" | "secret" | "mayChange" | "inputPath"): boolean {
   return metaValue(schema, mark) === true;
 }
 

@@ -2,6 +2,7 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { writeAtomically } from "../atomic-file.js";
+import { checkCheckpointFormat } from "../training/checkpoint-format.js";
 import { publishFolder, removeFolder } from "./durable.js";
 import { CHECKPOINTS_FOLDER, checkpointPathIn } from "./layout.js";
 import { stepsIn } from "./logs.js";
@@ -13,7 +14,7 @@ const stateSchema = z.object({
   step: z.int(),
   /** True if it was saved only because time had passed or it was the best, so that another replaces it. */
   rolling: z.boolean(),
-  /** True if it was the best by a measure that the run has since left, so that nothing can outdo it. */
+  /** True if it is never pruned: the best by a measure that the run has left, or the run's earlier end. */
   pinned: z.boolean().optional(),
   /** The best step so far. It appears with the checkpoint, so no kill can part the two. */
   best: bestSchema.optional(),
@@ -30,12 +31,14 @@ export class Checkpoints {
     private states: CheckpointState[],
   ) {}
 
-  /** Reads which checkpoints there are. */
+  /** Reads which checkpoints there are, and refuses to go on from a newer format. */
   static async read(runPath: string): Promise<Checkpoints> {
     const states: CheckpointState[] = [];
     for (const step of await stepsIn(join(runPath, CHECKPOINTS_FOLDER))) {
       states.push({ ...(await readState(checkpointPathIn(runPath, step))), step });
     }
+    const newest = states.at(-1);
+    if (newest) await checkCheckpointFormat(checkpointPathIn(runPath, newest.step));
     return new Checkpoints(runPath, states);
   }
 

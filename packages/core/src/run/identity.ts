@@ -5,6 +5,10 @@ import { join, resolve } from "node:path";
 import { isHubDataset } from "../data/source.js";
 import { withoutLoss } from "../data/task-store.js";
 import type { TrainOptions } from "../options/commands.js";
+import { algorithmDefaults } from "../planning/run-algorithm.js";
+import type { PluginOptionValues, Registry } from "../registry/index.js";
+import { digestOfPath } from "./input-digests.js";
+import { comparedOptions, inputPaths } from "./marked-options.js";
 import type { RunRecord } from "./record.js";
 import type { MarkedRows } from "./row-marks.js";
 import { withoutSecrets } from "./secrets.js";
@@ -16,6 +20,8 @@ const MODEL_MARKERS = ["config.json", "adapter_config.json"];
 export type RunIdentity = Pick<RunRecord, "totalSteps" | "options" | "digests"> & {
   /** The rows behind the digests, to say how they differ from a run's. It is not stored. */
   readonly data?: MarkedRows;
+  /** What stands for an algorithm's option that an older record lacks. It is not stored. */
+  readonly pluginDefaults?: PluginOptionValues;
 };
 
 /** The digest of data that has not been read, so that only the options can be compared. */
@@ -24,6 +30,7 @@ export const UNREAD = "";
 /** Describes a run that is about to start. Paths become absolute, so it can be resumed from anywhere. */
 export async function identifyRun(
   options: TrainOptions,
+  registry: Registry,
   data?: MarkedRows,
   totalSteps = 0,
 ): Promise<RunIdentity> {
@@ -38,6 +45,10 @@ export async function identifyRun(
   for (const path of Object.values(paths).flat()) {
     if (path) files[path] = hash("sha256", await readFile(path));
   }
+  for (const path of inputPaths(registry, options.plugins)) {
+    const digest = await digestOfPath(path);
+    if (digest) files[path] ??= digest;
+  }
   const { modelPath, datasetPath, resume, ...rest } = options;
   const stored = withoutSecrets({
     modelPath: absoluteIfModel(modelPath),
@@ -49,13 +60,14 @@ export async function identifyRun(
     evals: options.evals.map((set) => ({ ...set, path: absoluteIfLocal(set.path) })),
     fromTraffic: absolute(options.fromTraffic),
     runsDir: absolute(options.runsDir),
-    plugins: mapValues(options.plugins, (values) =>
+    plugins: mapValues(comparedOptions(registry, options.plugins), (values) =>
       mapValues(values, (value) => asJsonIfItIs(absoluteIfModel(value))),
     ),
   });
   const validation = data?.valRows && { validationTasks: data.valRows.digest };
   const tasks = data?.dataset.digest ?? UNREAD;
-  return { totalSteps, options: stored, digests: { tasks, ...validation, files }, data };
+  const pluginDefaults = algorithmDefaults(registry, options);
+  return { totalSteps, options: stored, digests: { tasks, ...validation, files }, data, pluginDefaults };
 }
 
 /** SHA-256 of some rows, or of parts of them. */

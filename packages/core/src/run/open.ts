@@ -1,4 +1,5 @@
 import type { TrainConfig, TrainOptions } from "../options/commands.js";
+import type { Trainer } from "../training/trainer.js";
 import { RunFolder } from "./folder.js";
 import type { RunIdentity } from "./identity.js";
 import { FORMAT_VERSION, type RunRecord } from "./record.js";
@@ -71,4 +72,44 @@ export function planBeginning(
   const remembered = { ...options, ...rememberedOptions(previous, given) };
   const record = { ...fresh, startedAt, templateDate, defaults, tuning, options: remembered };
   return { record, kept: keptOptions(previous, given) };
+}
+
+/** The record with what only the loaded model settles: the backend's choices and the default rate. */
+export function settledRecord(
+  { record, kept }: Beginning,
+  options: TrainOptions,
+  trainer: Trainer,
+  onWarning: (text: string) => void,
+): Beginning["record"] {
+  const { maxBatchTokens, tuning } = trainer.model;
+  if (record.tuning !== undefined && record.tuning !== tuning) {
+    onWarning(
+      "The backend cannot use the kernels that this run began with, so rounding will differ from here on.",
+    );
+  }
+  const defaults =
+    options.learningRate === undefined ? { learningRate: trainer.options.learningRate } : record.defaults;
+  const chosen = {
+    ...defaults,
+    ...kept.trainer,
+    ...kept.limits,
+    backend: trainer.backendName,
+    maxBatchTokens,
+  };
+  return { ...record, tuning, defaults, options: { ...record.options, ...chosen } };
+}
+
+/** A finished run that is made longer will replace `model/`, whose weights must not go with it. */
+export async function keepEarlierEnd(
+  folder: RunFolder,
+  totalSteps: number,
+  onWarning: (text: string) => void,
+): Promise<void> {
+  const { previous, checkpointStep } = folder;
+  if (previous?.state !== "finished" || checkpointStep === 0 || totalSteps <= checkpointStep) return;
+  await folder.pinCheckpoint(checkpointStep);
+  onWarning(
+    `The run had finished at step ${checkpointStep}, and its new end will replace ${folder.modelPath}. ` +
+      `The weights of that step stay in ${folder.checkpointPath(checkpointStep)}, which is never pruned.`,
+  );
 }

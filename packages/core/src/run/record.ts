@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import { errorCode } from "../atomic-file.js";
 import { InputError } from "../errors.js";
+import { refuseNewerFormat } from "../format-version.js";
 import { RECORD_FILE } from "./layout.js";
 
 /** The version of the run folder's layout that this code writes, and the newest that it reads. */
@@ -39,11 +40,15 @@ const recordSchema = z.object({
   options: z.record(z.string(), z.unknown()),
   /** The options that were left out and whose defaults depend on the model, such as the learning rate. */
   defaults: z.record(z.string(), z.unknown()).optional(),
-  /** SHA-256 of the tasks as they were read, of those in `valPath`, and of each plugin file by its path. */
+  /** Each is a SHA-256. */
   digests: z.object({
+    /** Of the tasks as they were read, and of those in `valPath`. */
     tasks: z.string(),
     validationTasks: z.string().optional(),
+    /** By path: each plugin file, and what each option marked `inputPath` names. */
     files: z.record(z.string(), z.string()),
+    /** By location: a sample of each frozen model's weights, which no checkpoint holds. */
+    frozenModels: z.record(z.string(), z.string()).optional(),
   }),
 });
 
@@ -63,12 +68,7 @@ export async function readRunRecord(directory: string): Promise<RunRecord | unde
     if (errorCode(error) === "ENOENT") return undefined;
     if (!(error instanceof SyntaxError)) throw error;
   }
-  const version = z.object({ formatVersion: z.number() }).safeParse(json).data?.formatVersion;
-  if (version !== undefined && version > FORMAT_VERSION) {
-    throw new InputError(
-      `${path} has format version ${version}, and this Espalier reads up to ${FORMAT_VERSION}. Upgrade it.`,
-    );
-  }
+  refuseNewerFormat(json, path, FORMAT_VERSION);
   const record = recordSchema.safeParse(json).data;
   if (!record) throw new InputError(`${path} is damaged, or is not an Espalier run's. Use another folder.`);
   return record;

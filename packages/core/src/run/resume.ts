@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { z } from "zod";
+import { InputError } from "../errors.js";
 import { pluginPathOptions, type TrainConfig, trainOptions } from "../options/commands.js";
 import { flagsOf, infoOf } from "../options/define.js";
 import { OptionError, type OptionsOutput, parseOptions } from "../options/parse.js";
@@ -70,6 +71,17 @@ export function checkResumable(run: EarlierRun, now: RunIdentity): void {
   throw new ProblemsError(problems);
 }
 
+/** Throws if a model that the run's checkpoints rely on, and do not hold, has other weights now. */
+export function checkFrozenModels(path: string, before: RunRecord, now: Record<string, string>): void {
+  const old = before.digests.frozenModels ?? {};
+  const changed = Object.keys(now).find((model) => (old[model] ?? now[model]) !== now[model]);
+  if (changed === undefined) return;
+  throw new InputError(
+    `Cannot resume: the weights of ${changed} are not the ones that the run was trained with.\n` +
+      `Put those back to go on with ${path}, or start a new run in another folder.`,
+  );
+}
+
 /** Whether `given` moves the run to another backend. */
 export function changesBackend(before: RunRecord, given: TrainConfig): boolean {
   return given.backend !== undefined && given.backend !== before.options.backend;
@@ -111,7 +123,7 @@ export function changeWarnings(before: RunRecord, given: TrainConfig): string[] 
   });
 }
 
-/** The plugin files that are not as they were. Fixing one is a usual reason to resume, so it is allowed. */
+/** The plugins' files and inputs that have changed. Fixing one is a usual reason to resume, so it may. */
 export function editedFiles(before: RunRecord, now: RunIdentity): string[] {
   const old = before.digests.files;
   return Object.keys(old).filter((path) => (now.digests.files[path] ?? old[path]) !== old[path]);
@@ -161,15 +173,17 @@ function differences(run: EarlierRun, now: RunIdentity, ignored: readonly string
     const is = now.options[key] ?? before.defaults?.[key];
     if (infoOf(schema).mayChange || INDIRECT_KEYS.includes(key) || isDeepStrictEqual(was, is)) continue;
     if (SETTLED_KEYS.includes(key) && is === undefined) continue;
-    if (key in pluginPathOptions && isDeepStrictEqual(contents(was, before), contents(is, now))) continue;
+    if (key in pluginPathOptions && hasOnlyMoved(was, before, is, now)) continue;
     if (key !== "plugins") {
       found.push((name) => `${name(key)} ${change(was, is)}`);
       continue;
     }
-    const [old, current] = [byPluginAndKey(was), byPluginAndKey(is)];
+    const [old, current, defaults] = [was, is, now.pluginDefaults].map(byPluginAndKey);
     for (const path of new Set([...old.keys(), ...current.keys()])) {
-      if (isDeepStrictEqual(old.get(path), current.get(path))) continue;
-      found.push(() => `the option ${path} ${change(old.get(path), current.get(path))}`);
+      // As with the run's own options, one that is newer than the record stood at its default.
+      const [from, to] = [old.get(path) ?? defaults.get(path), current.get(path)];
+      if (isDeepStrictEqual(from, to) || hasOnlyMoved(from, before, to, now)) continue;
+      found.push(() => `the option ${path} ${change(from, to)}`);
     }
   }
   if (now.digests.tasks === UNREAD) return found;
@@ -217,9 +231,12 @@ function lengthObstacle(before: RunRecord, now: RunIdentity, savedStep: number):
   return undefined;
 }
 
-/** The digests of the files that an option names, so that a file which has only moved is no change. */
-function contents(paths: unknown, run: RunIdentity): (string | undefined)[] {
-  return [paths].flat().map((path) => run.digests.files[String(path)]);
+/** Whether two values of an option name files with the same contents. */
+function hasOnlyMoved(was: unknown, before: RunIdentity, is: unknown, now: RunIdentity): boolean {
+  const contents = (paths: unknown, run: RunIdentity): (string | undefined)[] =>
+    [paths].flat().map((path) => run.digests.files[String(path)]);
+  const old = contents(was, before);
+  return !old.includes(undefined) && isDeepStrictEqual(old, contents(is, now));
 }
 
 function byPluginAndKey(plugins: unknown): Map<string, unknown> {

@@ -59,6 +59,13 @@ export class Loader {
     return [...this.handles.values()];
   }
 
+  /** The whole models that are ready and are not trained. */
+  get frozenSources(): ModelSource[] {
+    return [...this.handles.keys()].flatMap((recipe) =>
+      "base" in recipe || recipe.trainable ? [] : recipe.source,
+    );
+  }
+
   /** A recipe's model, if it is ready. */
   peek(recipe: Recipe): ModelHandle | undefined {
     return this.handles.get(recipe);

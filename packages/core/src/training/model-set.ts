@@ -113,6 +113,11 @@ export class ModelSet implements BatchModels, ModelDirectory {
     return this.loader.models;
   }
 
+  /** The frozen models in memory whose weights were read here: a base, a reference or a teacher. */
+  get frozenSources(): ModelSource[] {
+    return this.capabilities.ownModels ? [] : this.loader.frozenSources;
+  }
+
   /** The optimizer steps of every trainable model, summed. */
   get updateCount(): number {
     const policySteps = this.policies.reduce((sum, model) => sum + model.weightVersion, 0);

@@ -3,6 +3,7 @@ import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { ModelHandle } from "../contracts/backend.js";
 import { InputError } from "../errors.js";
+import { checkCheckpointFormat, writeCheckpointFormat } from "./checkpoint-format.js";
 import { savedRoles } from "./folders.js";
 import type { ModelSet } from "./model-set.js";
 
@@ -57,11 +58,13 @@ export async function saveCheckpoint(models: ModelSet, directory: string): Promi
   else await rm(criticFolder, { recursive: true, force: true });
   for (const [folder, model] of policyFolders(models, directory))
     await model.save(folder, { optimizer: true });
+  await writeCheckpointFormat(directory);
 }
 
 /** Restores every trainable model. `onFirstChange` marks the point from which a failure leaves a mixture. */
 export async function restoreCheckpoint(models: ModelSet, directory: string, onFirstChange: () => void) {
   checkDirectory(directory);
+  await checkCheckpointFormat(directory);
   const [saved, own] = [await savedRoles(directory), models.roles].map((roles) => roles.join(", ") || "none");
   if (existsSync(directory) && saved !== own) {
     throw new InputError(

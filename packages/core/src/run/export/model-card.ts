@@ -1,6 +1,6 @@
 import { basename, isAbsolute } from "node:path";
-import { HUB_ID } from "../../model/layout.js";
 import { sum } from "../../metrics/means.js";
+import { HUB_ID } from "../../model/layout.js";
 import { type LoggedMetrics, lastMetrics } from "../metrics-file.js";
 import type { RunSummary } from "../reader.js";
 import { isEvaluated } from "../status.js";
