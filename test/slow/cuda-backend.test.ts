@@ -7,7 +7,7 @@ import { configOf } from "../../bench/random-model.js";
 import { QWEN3_06B } from "../../bench/shape.js";
 import { gpuNeeds } from "../../packages/backends/src/cuda.js";
 import { loadCudaAddon } from "../../packages/backends/src/engine/cuda-addon.js";
-import { MemoryBudget } from "../../packages/backends/src/engine/memory.js";
+import { MemoryBudget } from "../../packages/backends/src/memory/budget.js";
 import { espalier, printed, SMALL_TRAIN } from "../support/cli.js";
 import { buildEmulatedTarget } from "../support/cuda-builds.js";
 import { FIXTURE_MODELS } from "../support/model-fixtures.js";

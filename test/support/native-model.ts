@@ -13,8 +13,8 @@ import { onTestFinished } from "vitest";
 import { cpuNeeds } from "../../packages/backends/src/cpu.js";
 import { loadAddon } from "../../packages/backends/src/engine/addon.js";
 import { EngineModel } from "../../packages/backends/src/engine/engine-model.js";
-import { MemoryPool } from "../../packages/backends/src/engine/memory-pool.js";
 import { onOneDevice } from "../../packages/backends/src/engine/placed-model.js";
+import { MemoryPool } from "../../packages/backends/src/memory/pool.js";
 
 /** Settings of a test model. `spareBytes` is the memory left beside its weights. */
 export interface TestModelOptions {

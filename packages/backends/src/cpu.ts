@@ -12,11 +12,11 @@ import {
 } from "../../core/src/index.js";
 import { loadAddon } from "./engine/addon.js";
 import { ENGINE_CAPABILITIES, EngineModel } from "./engine/engine-model.js";
-import { estimateMemory } from "./engine/estimate.js";
-import type { DeviceNeeds } from "./engine/footprint.js";
-import { freeHostBytes } from "./engine/host-memory.js";
-import { MemoryPool } from "./engine/memory-pool.js";
 import { onOneDevice } from "./engine/placed-model.js";
+import { estimateMemory } from "./memory/estimate.js";
+import type { DeviceNeeds } from "./memory/footprint.js";
+import { freeHostBytes } from "./memory/host.js";
+import { MemoryPool } from "./memory/pool.js";
 import { OnRanks } from "./ranks/on-ranks.js";
 import { hasRanks, type Layout } from "./split/layout.js";
 

@@ -1,6 +1,6 @@
 import { type ModelHandle, newAdapter, randomKey } from "espalier-rl";
 import { expect, test } from "vitest";
-import { MemoryPool } from "../../../packages/backends/src/engine/memory-pool.js";
+import { MemoryPool } from "../../../packages/backends/src/memory/pool.js";
 import { learnSomething, nativeTiny, reply, request, tokensOf } from "../../support/native-model.js";
 
 function backwardOn(model: ModelHandle, length: number) {

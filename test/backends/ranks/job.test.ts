@@ -94,5 +94,6 @@ test("an MPI module that is missing, or does not load, says what to install", ()
   const path = userFolder({ "broken.node": "" });
   expect(() => loadMpi(path("none.node"))).toThrow(/^The MPI module was not built\..* Install Open MPI/);
   expect(() => loadMpi(path("broken.node"))).toThrow(/^The MPI module does not load .* Install Open MPI/);
+  expect(1000 * silenceSeconds("Infinity")).toBeLessThan(2 ** 31);
   expect(() => silenceSeconds("soon")).toThrow("ESPALIER_RANK_TIMEOUT_S must be a number of seconds");
 });

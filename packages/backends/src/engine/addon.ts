@@ -223,7 +223,7 @@ export interface Addon {
 }
 
 /** The module of the CPU device. */
-export interface CpuAddon extends Addon {
+interface CpuAddon extends Addon {
   /** Throws if `ESPALIER_CPU_PATH` names kernels that this CPU cannot run. */
   describeCpu(): { path: string; supportedPaths: string[]; cores: number };
 }
@@ -233,9 +233,14 @@ export function packageRoot(): string {
   return dirname(createRequire(import.meta.url).resolve("espalier-rl/package.json"));
 }
 
+/** Where the build leaves a native module, such as "espalier-cuda". */
+export function builtModule(name: string): string {
+  return join(packageRoot(), "build", "Release", `${name}.node`);
+}
+
 /** Loads the engine with the CPU device. */
 export function loadAddon(): CpuAddon {
-  const file = join(packageRoot(), "build", "Release", "espalier.node");
+  const file = builtModule("espalier");
   if (!existsSync(file)) throw new Error('The engine has not been built. Run "npx espalier build".');
   return createRequire(import.meta.url)(file);
 }

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { packageRoot } from "./addon.js";
 
 /** What install/build.ts built, and why it left out the CUDA device or MPI if it did. */
-export interface BuildRecord {
+interface BuildRecord {
   summary: string;
   /** The user asked for no engine at all. */
   leftOut?: boolean;

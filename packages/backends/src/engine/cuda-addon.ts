@@ -1,12 +1,12 @@
 import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
-import { join, resolve } from "node:path";
+import { resolve } from "node:path";
 import { messageOf } from "../../../core/src/index.js";
-import { type Addon, packageRoot } from "./addon.js";
+import { type Addon, builtModule } from "./addon.js";
 import { buildRecord } from "./build-record.js";
 
 /** The GPU that this process uses. See native/cuda/gpu.h. */
-export interface Gpu {
+interface Gpu {
   name: string;
   /** 90 for compute capability 9.0. */
   capability: number;
@@ -19,7 +19,7 @@ export interface Gpu {
 }
 
 /** The module of the CUDA device. */
-export interface CudaAddon extends Addon {
+interface CudaAddon extends Addon {
   /** Throws the reason if there is no GPU that the device can use. */
   describeGpu(): Gpu;
   countGpus(): number;
@@ -34,13 +34,13 @@ export interface CudaAddon extends Addon {
 export function isGpuExpected(): boolean {
   const { CUDA_VISIBLE_DEVICES: visible, ESPALIER_CUDA_ADDON: named } = process.env;
   if (visible === "" || visible === "-1") return false;
-  return Boolean(named || existsSync(builtModule()) || buildRecord()?.failed);
+  return Boolean(named || existsSync(builtModule("espalier-cuda")) || buildRecord()?.failed);
 }
 
 /** Loads the engine with the CUDA device, or throws the reason. `ESPALIER_CUDA_ADDON` names another build. */
 export function loadCudaAddon(): CudaAddon {
   const named = process.env.ESPALIER_CUDA_ADDON;
-  const file = named ? resolve(named) : builtModule();
+  const file = named ? resolve(named) : builtModule("espalier-cuda");
   const rebuild = 'run "ESPALIER_CUDA=1 npx espalier build".';
   if (!existsSync(file)) {
     if (named) throw new Error(`ESPALIER_CUDA_ADDON names ${file}, which does not exist.`);
@@ -56,8 +56,4 @@ export function loadCudaAddon(): CudaAddon {
       : `The CUDA device does not load (${messageOf(error)}). To build it again,`;
     throw new Error(`${problem} ${rebuild}`, { cause: error });
   }
-}
-
-function builtModule(): string {
-  return join(packageRoot(), "build", "Release", "espalier-cuda.node");
 }

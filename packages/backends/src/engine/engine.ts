@@ -7,14 +7,6 @@ import type {
   TokenScores,
   WeightReader,
 } from "../../../core/src/index.js";
-import { Router } from "../sampling/router.js";
-import { gradientsOf, joinScores, outputCountOf, type Part } from "../tree/share-out.js";
-import { checkGradients, type Scorer } from "../tree/tree-runner.js";
-import { Allowance } from "./allowance.js";
-import type { DeviceNeeds } from "./footprint.js";
-import type { ImageBounds } from "./image-layout.js";
-import { Lock } from "./lock.js";
-import { MemoryBudget } from "./memory.js";
 import {
   type Activity,
   budgetWarning,
@@ -22,8 +14,16 @@ import {
   loadRefusal,
   shortage,
   treeRefusal,
-} from "./memory-advice.js";
-import type { MemoryPool, WeightBytes } from "./memory-pool.js";
+} from "../memory/advice.js";
+import { Allowance } from "../memory/allowance.js";
+import { MemoryBudget } from "../memory/budget.js";
+import type { DeviceNeeds } from "../memory/footprint.js";
+import type { MemoryPool, WeightBytes } from "../memory/pool.js";
+import { Router } from "../sampling/router.js";
+import { gradientsOf, joinScores, outputCountOf, type Part } from "../tree/share-out.js";
+import { checkGradients, type Scorer } from "../tree/tree-runner.js";
+import type { ImageBounds } from "./image-layout.js";
+import { Lock } from "./lock.js";
 import type { PlacedModel } from "./placed-model.js";
 import { Replica, withRetry } from "./replica.js";
 import { valuesFrom, type WeightSet } from "./weight-set.js";
@@ -60,8 +60,7 @@ export class Engine {
   private checkpointing: boolean;
 
   /** Refuses a model that cannot fit before any of its weights are downloaded or read. */
-  static async load(source: ModelSource, asked: LoadOptions, device: EngineDevice): Promise<Engine> {
-    const options = source.graph.hasValueHead ? { ...asked, scoresOnly: true } : asked;
+  static async load(source: ModelSource, options: LoadOptions, device: EngineDevice): Promise<Engine> {
     if (options.trainable && (options.quantize || options.adapters?.length)) {
       throw new Error("Only a model that is not trainable itself can be quantized or take adapters.");
     }
@@ -73,7 +72,7 @@ export class Engine {
       if (!budget.fits) throw loadRefusal(budget, device.memory.models > 0);
       const warning = budgetWarning(budget);
       if (warning) options.onWarning?.(warning);
-      engine = new Engine(native, source, options, new Allowance(budget, device.memory));
+      engine = new Engine(native, source, budget.options, new Allowance(budget, device.memory));
       await engine.takeWeights();
       return engine;
     } catch (error) {

@@ -1,17 +1,17 @@
 import type { LoadOptions, TokenGradients, TokenScores } from "../../../core/src/index.js";
+import { type Activity, isOutOfMemory } from "../memory/advice.js";
+import type { Allowance } from "../memory/allowance.js";
+import { Turns } from "../memory/turns.js";
 import type { BatchLimits } from "../sampling/batcher.js";
 import { Scheduler } from "../sampling/scheduler.js";
 import type { PrefixTree } from "../tree/prefix-tree.js";
 import { type Scorer, type TreeLimits, TreeRunner } from "../tree/tree-runner.js";
 import type { NativeReplica } from "./addon.js";
-import type { Allowance } from "./allowance.js";
 import { ImageStore } from "./image-store.js";
 import { Lock } from "./lock.js";
-import { type Activity, isOutOfMemory } from "./memory-advice.js";
-import { Turns } from "./turns.js";
 
 /** What a replica takes from its engine. */
-export interface ReplicaHost {
+interface ReplicaHost {
   readonly options: LoadOptions;
   readonly vocabSize: number;
   readonly closed: boolean;

@@ -1,5 +1,5 @@
 import { InputError, launchOf, messageOf } from "../../../core/src/index.js";
-import { MemoryPool } from "../engine/memory-pool.js";
+import { MemoryPool } from "../memory/pool.js";
 import type { DeviceName, HardwareReport } from "./hardware.js";
 import { Job } from "./job.js";
 import { LocalRanks } from "./local-ranks.js";

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { type Addon, loadAddon } from "../engine/addon.js";
-import { freeHostBytes } from "../engine/host-memory.js";
+import { freeHostBytes } from "../memory/host.js";
 
 /** The devices that run on ranks. */
 export type DeviceName = "cpu" | "cuda";

@@ -11,7 +11,7 @@ export interface Holding extends Share {
 }
 
 /** Takes some of a holding's rows, counted from its first. */
-export type WriteRows = (part: WeightPart, firstRow: number, values: Float32Array) => Promise<unknown>;
+type WriteRows = (part: WeightPart, firstRow: number, values: Float32Array) => Promise<unknown>;
 
 /** Writes all of a holding, and reads only its own rows to do so. */
 export async function fillHolding(holding: Holding, source: RowSource, write: WriteRows): Promise<void> {

@@ -1,10 +1,11 @@
 import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
-import { join } from "node:path";
-import { packageRoot } from "../engine/addon.js";
+import { builtModule } from "../engine/addon.js";
 import { buildRecord } from "../engine/build-record.js";
 
 const DEFAULT_SILENCE_SECONDS = 60;
+/** A longer timer would fire at once. */
+const LONGEST_SILENCE_SECONDS = Math.floor(2 ** 31 / 1000);
 
 /** The module that native/addon/mpi_module.cpp defines. */
 export interface MpiAddon {
@@ -25,7 +26,7 @@ export interface MpiAddon {
 }
 
 /** Loads the MPI module, or throws the reason. */
-export function loadMpi(file = join(packageRoot(), "build", "Release", "espalier-mpi.node")): MpiAddon {
+export function loadMpi(file = builtModule("espalier-mpi")): MpiAddon {
   const advice = 'Install Open MPI with its headers, and run "npx espalier build".';
   if (!existsSync(file)) {
     throw new Error(
@@ -47,6 +48,6 @@ export function mpiName(mpi: MpiAddon): string {
 /** How long a rank may give no sign of life. */
 export function silenceSeconds(text = process.env.ESPALIER_RANK_TIMEOUT_S): number {
   const seconds = text ? Number(text) : DEFAULT_SILENCE_SECONDS;
-  if (seconds > 0) return seconds;
+  if (seconds > 0) return Math.min(seconds, LONGEST_SILENCE_SECONDS);
   throw new Error(`ESPALIER_RANK_TIMEOUT_S must be a number of seconds above 0, not "${text}".`);
 }

@@ -1,7 +1,7 @@
 import type { LoadOptions, ModelHandle, ModelSource } from "../../../core/src/index.js";
 import type { NativeSizes } from "../engine/addon.js";
 import { EngineModel } from "../engine/engine-model.js";
-import type { DeviceNeeds } from "../engine/footprint.js";
+import type { DeviceNeeds } from "../memory/footprint.js";
 import { type Layout, layOut } from "../split/layout.js";
 import { checkNf4Blocks } from "../split/split-graph.js";
 import { Cluster } from "./cluster.js";

@@ -9,7 +9,7 @@ import type { Stored } from "./own-files.js";
 import type { Reply, Request } from "./protocol.js";
 
 /** What a rank makes its share of a model from. */
-export interface ModelShare {
+interface ModelShare {
   readonly device: DeviceName;
   readonly graph: NativeGraph;
   readonly dtype: Dtype;

@@ -68,7 +68,7 @@ export class SpreadWeights implements WeightSet {
     yield* coming;
   }
 
-  /** No rank has all three of a layer's matrices, so they are merged here. */
+  /** No rank has all three of a layer's matrices, so they are merged here, more slowly than in the engine. */
   async *readMerged(weight: WeightSpec, adapter: SpreadWeights): AsyncIterable<Float32Array> {
     const layer = adapter.layers.find((one) => one.weight === indexOf(weight, this));
     if (!layer) return yield* this.read(weight);

@@ -5,12 +5,10 @@ import {
   type SampledToken,
   type SampleRequest,
 } from "../../../core/src/index.js";
-import { type Bounds, checkTokens } from "../engine/bounds.js";
+import { type Bounds, checkRequest, checkTokens } from "../bounds.js";
 import { ImageLayout } from "../engine/image-layout.js";
 import { NONE } from "../engine/nodes.js";
 import { checkSet } from "../engine/token-sets.js";
-
-const MOST_TOP_LOGPROBS = 1024;
 
 /** The weights that a request is sampled from: a model's own, or those with one of its adapters. */
 export interface Sampler extends Bounds {
@@ -135,26 +133,4 @@ function layoutOf({ prompt, images }: SampleRequest, { vision }: Bounds): ImageL
   const layout = new ImageLayout(prompt, images, vision, "The prompt");
   if (layout.end > prompt.length) throw new InputError("The prompt ends in the middle of an image.");
   return layout;
-}
-
-/** A bad request must fail alone, before it can share a pass with others. */
-export function checkRequest(request: SampleRequest, bounds: Bounds): void {
-  const { prompt, maxNewTokens, temperature, topP = 1, topK = 0, topLogprobs = 0 } = request;
-  const demand = (holds: boolean, message: string): void => {
-    if (!holds) throw new InputError(message);
-  };
-  demand(prompt.length > 0, "A prompt needs at least one token.");
-  demand(
-    prompt.length < bounds.contextLength,
-    `A prompt of ${prompt.length} tokens leaves no room in the context of ${bounds.contextLength}.`,
-  );
-  checkTokens(prompt, bounds, "The prompt");
-  demand(maxNewTokens >= 1 && Math.floor(maxNewTokens) === maxNewTokens, "maxNewTokens must be 1 or more.");
-  demand(temperature >= 0 && temperature <= 1e30, "The temperature must be finite, and 0 or more.");
-  demand(topP >= 0 && topP <= 1, "topP must be from 0 to 1.");
-  demand(Number.isInteger(topK) && topK >= 0, "topK must be a whole number, 0 or more.");
-  demand(
-    Number.isInteger(topLogprobs) && topLogprobs >= 0 && topLogprobs <= MOST_TOP_LOGPROBS,
-    `topLogprobs must be a whole number from 0 to ${MOST_TOP_LOGPROBS}.`,
-  );
 }

@@ -1,6 +1,6 @@
 import type { LoadOptions, ModelGraph } from "../../../core/src/index.js";
 import type { Placement } from "../engine/addon.js";
-import type { DeviceNeeds } from "../engine/footprint.js";
+import type { DeviceNeeds } from "../memory/footprint.js";
 import { type SplitGraph, splitGraph } from "./split-graph.js";
 
 /** How a model lies on its ranks, which may be one. */

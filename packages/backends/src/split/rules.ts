@@ -104,7 +104,7 @@ export function splitOp(op: GraphOp, pieces: Pieces | undefined, splitting: Spli
 }
 
 /** Nearly equal shares of a width or a vocabulary. It is undefined if some rank would get none. */
-export function shareOut(count: number, ranks: number, inBlocks = false): Pieces | undefined {
+export function equalShares(count: number, ranks: number, inBlocks = false): Pieces | undefined {
   if (inBlocks && count % NF4_BLOCK !== 0) return undefined;
   const block = inBlocks ? NF4_BLOCK : count < FAST_MULTIPLE * ranks ? 1 : FAST_MULTIPLE;
   const parts = evenParts(count, ranks, block);
@@ -113,7 +113,7 @@ export function shareOut(count: number, ranks: number, inBlocks = false): Pieces
 
 function splitEmbedding(op: GraphOp, { graph, ranks }: Splitting): OpSplit | undefined {
   const [vocabulary] = graph.weights[op.weights[0]].shape;
-  const rows = op.attributes.byPosition[0] ? undefined : shareOut(vocabulary, ranks);
+  const rows = op.attributes.byPosition[0] ? undefined : equalShares(vocabulary, ranks);
   if (!rows) return undefined;
   const attributes = (rank: number) => ({ first: [rows[rank][0][0]], vocabulary: [vocabulary] });
   return { isPartial: true, weights: [{ rows }], attributes };
@@ -127,7 +127,7 @@ function splitProjection(op: GraphOp, { graph, ranks, isQuantized }: Splitting):
   const slots = source.width / inputs;
   while (RULES[source.kind] === perHead) source = graph.ops[source.inputs[0]];
   let columns: Pieces | undefined;
-  if (ACTIVATIONS.includes(source.kind)) columns = shareOut(inputs, ranks, isQuantized);
+  if (ACTIVATIONS.includes(source.kind)) columns = equalShares(inputs, ranks, isQuantized);
   if (source.kind === "attention" && inputs % ranks === 0) columns = evenParts(inputs, ranks, 1);
   if (!columns) return undefined;
   const pieces = columns.map((ranges) => repeated(ranges, slots, inputs));

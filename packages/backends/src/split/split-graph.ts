@@ -2,7 +2,7 @@ import { type GraphOp, InputError, type ModelGraph } from "../../../core/src/ind
 import type { NativeGraph } from "../engine/addon.js";
 import { lengthOf, unionOf } from "./ranges.js";
 import { RankOps } from "./rank-ops.js";
-import { NF4_BLOCK, type OpSplit, type Pieces, type Splitting, shareOut, splitOp } from "./rules.js";
+import { equalShares, NF4_BLOCK, type OpSplit, type Pieces, type Splitting, splitOp } from "./rules.js";
 import { WeightShares } from "./shares.js";
 
 /** A graph, shared out among the ranks of one replica. */
@@ -26,7 +26,7 @@ export function splitGraph(graph: ModelGraph, ranks: number, isQuantized = false
     for (const [i, weight] of weights.entries()) shares.use(weight, splits[id].weights?.[i]);
   }
   for (const weight of graph.vision?.ops.flatMap((op) => op.weights) ?? []) shares.use(weight, undefined);
-  const vocabulary = graph.hasValueHead ? undefined : shareOut(graph.vocabSize, ranks);
+  const vocabulary = graph.hasValueHead ? undefined : equalShares(graph.vocabSize, ranks);
   shares.use(graph.head, vocabulary && { rows: vocabulary });
 
   const graphs = Array.from({ length: ranks }, (_, rank): NativeGraph => {

@@ -10,7 +10,7 @@ import {
   unlessAborted,
   withAnySignal,
 } from "../../../core/src/index.js";
-import type { Bounds } from "../engine/bounds.js";
+import type { Bounds } from "../bounds.js";
 import { type Row, rowsOf, scoresOf } from "./passes.js";
 import { checkSampleRequest } from "./sampler.js";
 import type { Session } from "./session.js";

@@ -1,6 +1,5 @@
 import type { MaskedSequence, TokenScores } from "../../../core/src/index.js";
-import type { Bounds } from "../engine/bounds.js";
-import { checkSequence } from "../tree/prefix-tree.js";
+import { type Bounds, checkSequence } from "../bounds.js";
 import { unsupported } from "./sampler.js";
 import type { Datum, Pass, PassOutput } from "./wire.js";
 

@@ -1,7 +1,6 @@
 import { z } from "zod";
 import { type SampledToken, type SampleRequest, UnsupportedError } from "../../../core/src/index.js";
-import type { Bounds } from "../engine/bounds.js";
-import { checkRequest } from "../sampling/generation.js";
+import { type Bounds, checkRequest } from "../bounds.js";
 import { isRefusal } from "./replies.js";
 import type { Session } from "./session.js";
 import { decodeSample, type SampleOutput } from "./wire.js";

@@ -6,7 +6,7 @@ import { sameSet } from "../engine/token-sets.js";
 import type { PrefixTree } from "./prefix-tree.js";
 
 /** What the head scores in one pass. `outputs` has each target's place among the batch's loss tokens. */
-export interface HeadInputs {
+interface HeadInputs {
   readonly queries: NativeQueries;
   readonly targets: NativeTargets;
   readonly outputs: readonly number[];

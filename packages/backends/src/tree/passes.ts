@@ -2,7 +2,7 @@ import { NONE, NodeList } from "../engine/nodes.js";
 import type { PrefixTree } from "./prefix-tree.js";
 
 /** One call of the engine on part of a tree. */
-export interface TreePass {
+interface TreePass {
   readonly nodes: NodeList;
   /** The tree's number for each row, if this pass scores them. Otherwise it only caches keys and values. */
   readonly scored?: readonly number[];

@@ -1,5 +1,5 @@
 import { type Distribution, InputError, type MaskedSequence } from "../../../core/src/index.js";
-import { type Bounds, checkTokens } from "../engine/bounds.js";
+import { type Bounds, checkSequence } from "../bounds.js";
 import { ImageLayout, type Place } from "../engine/image-layout.js";
 import { NONE } from "../engine/nodes.js";
 
@@ -173,17 +173,4 @@ function layoutOf(
     throw new InputError(`${name} has a loss on a token of an image.`);
   }
   return layout;
-}
-
-/** Throws unless a sequence's tokens and mask suit the model. */
-export function checkSequence({ tokens, promptMask }: MaskedSequence, bounds: Bounds, name: string): void {
-  if (promptMask.length !== tokens.length) {
-    throw new InputError(`${name} has ${tokens.length} tokens, but a mask of ${promptMask.length}.`);
-  }
-  if (promptMask[0] === false)
-    throw new InputError(`${name} has a loss on its first token, which nothing predicts.`);
-  if (tokens.length > bounds.contextLength) {
-    throw new InputError(`${name} has ${tokens.length} tokens, past the context of ${bounds.contextLength}.`);
-  }
-  checkTokens(tokens, bounds, name);
 }

@@ -1,6 +1,7 @@
 import type { MaskedSequence, TokenGradients, TokenScores } from "../../../core/src/index.js";
-import type { Bounds } from "../engine/bounds.js";
+import type { Bounds } from "../bounds.js";
 import { NONE } from "../engine/nodes.js";
+import { firstThat } from "../first-that.js";
 import { PrefixTree } from "./prefix-tree.js";
 
 /** Groups stay whole unless that leaves the busiest replica this many times the work. */
@@ -116,11 +117,7 @@ function bestRuns({ depths, size }: PrefixTree, units: readonly Ending[][], repl
     }
     return runs;
   };
-  let [low, high] = [units.reduce((most, unit) => Math.max(most, nodesIn(unit, unit)), 0), size];
-  while (low < high) {
-    const middle = Math.floor((low + high) / 2);
-    if (runsWithin(middle).length <= replicas) high = middle;
-    else low = middle + 1;
-  }
-  return { most: low, runs: runsWithin(low).map((run) => run.flat()) };
+  const largestUnit = units.reduce((most, unit) => Math.max(most, nodesIn(unit, unit)), 0);
+  const most = firstThat(largestUnit, size, (nodes) => runsWithin(nodes).length <= replicas);
+  return { most, runs: runsWithin(most).map((run) => run.flat()) };
 }

@@ -1,4 +1,4 @@
-import { formatMemory } from "../../../../backends/src/engine/memory-advice.js";
+import { formatMemory } from "../../../../backends/src/memory/advice.js";
 import type { Mode, SupportedModel } from "../../../../core/src/commands/check-model.js";
 import { formatColumns } from "../../format.js";
 

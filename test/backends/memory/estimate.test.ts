@@ -3,9 +3,9 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { cpuNeeds } from "../../../packages/backends/src/cpu.js";
 import { loadAddon } from "../../../packages/backends/src/engine/addon.js";
 import { EngineModel } from "../../../packages/backends/src/engine/engine-model.js";
-import { estimateMemory } from "../../../packages/backends/src/engine/estimate.js";
-import { MemoryPool } from "../../../packages/backends/src/engine/memory-pool.js";
 import { onOneDevice } from "../../../packages/backends/src/engine/placed-model.js";
+import { estimateMemory } from "../../../packages/backends/src/memory/estimate.js";
+import { MemoryPool } from "../../../packages/backends/src/memory/pool.js";
 import { open } from "../../support/model-fixtures.js";
 import { asSequence, reply, request, tokensOf } from "../../support/native-model.js";
 

@@ -6,7 +6,7 @@ import {
   randomKey,
 } from "../../../core/src/index.js";
 import type { TreeShape } from "../tree/passes.js";
-import { halvings, MemoryBudget } from "./memory.js";
+import { halvings, MemoryBudget } from "./budget.js";
 
 /** A change of flags that may lower the need. */
 interface Remedy {
@@ -33,8 +33,9 @@ export function loadRefusal(budget: MemoryBudget, isShared = false): InputError 
     parameters < 1e9 ? `${(parameters / 1e6).toPrecision(3)}M` : `${(parameters / 1e9).toFixed(1)}B`;
   return new InputError(
     `${trains ? "Training" : "Running"} ${situation.source.files.name} (${count} parameters) ` +
-      `needs at least ${formatMemory(neededBytes)} of ${memory}, and ${formatMemory(situation.availableBytes)} is ` +
-      `available. ${advice}${sharingAdvice(budget, isShared)}${elsewhere ? ` Or use ${elsewhere}.` : ""}`,
+      `needs at least ${formatMemory(neededBytes)} of ${memory}, and ` +
+      `${formatMemory(situation.availableBytes)} is available. ` +
+      `${advice}${sharingAdvice(budget, isShared)}${elsewhere ? ` Or use ${elsewhere}.` : ""}`,
   );
 }
 

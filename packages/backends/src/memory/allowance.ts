@@ -1,8 +1,8 @@
 import type { AdapterRequest } from "../../../core/src/index.js";
+import { adapterRefusal } from "./advice.js";
+import type { MemoryBudget } from "./budget.js";
 import { adapterBytes } from "./footprint.js";
-import type { MemoryBudget } from "./memory.js";
-import { adapterRefusal } from "./memory-advice.js";
-import type { Claim, MemoryPool, WeightBytes } from "./memory-pool.js";
+import type { Claim, MemoryPool, WeightBytes } from "./pool.js";
 
 /** A loaded model's budget and its claim on the device, which follow its adapters as they come and go. */
 export class Allowance {

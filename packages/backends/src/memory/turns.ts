@@ -1,7 +1,7 @@
+import type { NativeReplica } from "../engine/addon.js";
 import type { TreeShape } from "../tree/passes.js";
 import type { TreeRunner } from "../tree/tree-runner.js";
-import type { NativeReplica } from "./addon.js";
-import type { MemoryBudget } from "./memory.js";
+import type { MemoryBudget } from "./budget.js";
 
 const NO_TREES = { size: 0, longestPath: 0, maxTokens: 0 };
 

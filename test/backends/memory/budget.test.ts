@@ -12,10 +12,10 @@ import {
 import { describe, expect, test, vi } from "vitest";
 import { attentionBytesPerKey, cpuNeeds } from "../../../packages/backends/src/cpu.js";
 import { loadAddon } from "../../../packages/backends/src/engine/addon.js";
-import { cgroupHeadroom } from "../../../packages/backends/src/engine/host-memory.js";
-import { MemoryBudget } from "../../../packages/backends/src/engine/memory.js";
-import { loadRefusal, treeRefusal } from "../../../packages/backends/src/engine/memory-advice.js";
-import { MemoryPool } from "../../../packages/backends/src/engine/memory-pool.js";
+import { loadRefusal, treeRefusal } from "../../../packages/backends/src/memory/advice.js";
+import { MemoryBudget } from "../../../packages/backends/src/memory/budget.js";
+import { cgroupHeadroom } from "../../../packages/backends/src/memory/host.js";
+import { MemoryPool } from "../../../packages/backends/src/memory/pool.js";
 import { BIG_STEP, nativeTiny, tokensOf } from "../../support/native-model.js";
 import { userFolder } from "../../support/user-folder.js";
 

@@ -6,9 +6,9 @@ import type {
   ModelSource,
   WeightSpec,
 } from "../../../core/src/index.js";
+import type { NativeSizes, NativeWeight } from "../engine/addon.js";
 import { CACHE_SLACK } from "../tree/passes.js";
-import type { NativeSizes, NativeWeight } from "./addon.js";
-import type { WeightBytes } from "./memory-pool.js";
+import type { WeightBytes } from "./pool.js";
 
 /** A model is loaded if a sequence of this length fits. */
 export const SHORT_CONTEXT = 256;
@@ -61,7 +61,7 @@ export interface Situation {
 }
 
 /** How many numbers some weights hold. */
-export function parametersIn(weights: readonly WeightSpec[]): number {
+function parametersIn(weights: readonly WeightSpec[]): number {
   return weights.reduce((sum, { shape }) => sum + shape.reduce((a, b) => a * b), 0);
 }
 

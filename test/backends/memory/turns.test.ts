@@ -1,6 +1,6 @@
 import type { ModelHandle } from "espalier-rl";
 import { expect, test, vi } from "vitest";
-import { MemoryPool } from "../../../packages/backends/src/engine/memory-pool.js";
+import { MemoryPool } from "../../../packages/backends/src/memory/pool.js";
 import { BIG_STEP, nativeTiny, reply, request, tokensOf } from "../../support/native-model.js";
 
 const MIB = 2 ** 20;

@@ -18,6 +18,8 @@ export function halvings(tokens: number): number[] {
 
 /** How a model's share of memory is spent under one set of options. */
 export class MemoryBudget {
+  /** As they were asked for, but that a model with a value head only scores. */
+  readonly options: LoadOptions;
   readonly footprint: Footprint;
   /** It affects rounding, so it is lowered only as a last resort, and never for the number of threads. */
   readonly maxBatchTokens: number;
@@ -34,9 +36,11 @@ export class MemoryBudget {
 
   constructor(
     readonly situation: Situation,
-    readonly options: LoadOptions,
+    asked: LoadOptions,
     samplingSlots?: number,
   ) {
+    const options = situation.source.graph.hasValueHead ? { ...asked, scoresOnly: true } : asked;
+    this.options = options;
     const footprint = new Footprint(situation, options);
     this.footprint = footprint;
     this.maxBatchTokens = options.maxBatchTokens || this.chooseBatchTokens();

@@ -5,11 +5,12 @@ import {
   type ModelSource,
   messageOf,
 } from "../../../core/src/index.js";
+import type { Addon, NativeModel, NativeSizes } from "../engine/addon.js";
+import { firstThat } from "../first-that.js";
 import { hasRanks, type Layout, layOut } from "../split/layout.js";
-import type { Addon, NativeModel, NativeSizes } from "./addon.js";
+import { isOutOfMemory } from "./advice.js";
+import { MemoryBudget } from "./budget.js";
 import type { DeviceNeeds } from "./footprint.js";
-import { MemoryBudget } from "./memory.js";
-import { isOutOfMemory } from "./memory-advice.js";
 
 /**
  * Asks the budget that a load would make, so that the two cannot disagree. `availableBytes` is absent if
@@ -17,15 +18,14 @@ import { isOutOfMemory } from "./memory-advice.js";
  */
 export function estimateMemory(
   source: ModelSource,
-  asked: LoadOptions,
+  options: LoadOptions,
   addon: Addon,
   needsOf: (layout: Layout) => DeviceNeeds,
   availableBytes?: number,
 ): MemoryEstimate {
-  const layout = layOut(source.graph, asked);
+  const layout = layOut(source.graph, options);
   const device = { ...needsOf(layout), split: layout.split };
-  const sizes = sizesOf(source, layout, asked, addon);
-  const options = source.graph.hasValueHead ? { ...asked, scoresOnly: true } : asked;
+  const sizes = sizesOf(source, layout, options, addon);
   const budgetWith = (bytes: number, maxBatchTokens = options.maxBatchTokens) =>
     new MemoryBudget({ source, sizes, device, availableBytes: bytes }, { ...options, maxBatchTokens });
 
@@ -33,7 +33,7 @@ export function estimateMemory(
   const { neededBytes, footprint } = budgetWith(0);
   const { longLength: tokens, contextLength } = footprint;
   const passTokens = options.maxBatchTokens ?? device.preferredBatchTokens;
-  const bytes = firstThat(Number.MAX_SAFE_INTEGER, (room) => takes(budgetWith(room, passTokens), tokens));
+  const bytes = firstThat(0, Number.MAX_SAFE_INTEGER, (room) => takes(budgetWith(room, passTokens), tokens));
   const estimate = {
     weightBytes: footprint.weightBytes,
     cacheBytesPerToken: footprint.samplingSlotBytes,
@@ -42,7 +42,7 @@ export function estimateMemory(
   };
   if (availableBytes === undefined || hasRanks(options)) return estimate;
   const budget = budgetWith(availableBytes);
-  const longestSequence = firstThat(contextLength, (length) => !takes(budget, length + 1));
+  const longestSequence = firstThat(0, contextLength, (length) => !takes(budget, length + 1));
   return { ...estimate, here: { availableBytes, longestSequence } };
 }
 
@@ -71,15 +71,4 @@ function takes(budget: MemoryBudget, tokens: number): boolean {
   // A sequence's last token is only a target.
   const tree = { size: tokens - 1, longestPath: tokens - 1 };
   return !(scoresOnly || budget.footprint.trains) || budget.holds(tree);
-}
-
-/** The least whole number for which `test` holds, or else `most`. Once it holds, it must go on holding. */
-function firstThat(most: number, test: (value: number) => boolean): number {
-  let [low, high] = [0, most];
-  while (low < high) {
-    const middle = low + Math.floor((high - low) / 2);
-    if (test(middle)) high = middle;
-    else low = middle + 1;
-  }
-  return low;
 }

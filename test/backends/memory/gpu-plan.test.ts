@@ -2,8 +2,8 @@ import { GraphBuilder, type LoadOptions, type ModelSource, Registry } from "espa
 import { expect, test } from "vitest";
 import { gpuNeeds } from "../../../packages/backends/src/cuda.js";
 import { loadAddon } from "../../../packages/backends/src/engine/addon.js";
-import { MemoryBudget } from "../../../packages/backends/src/engine/memory.js";
-import { loadRefusal } from "../../../packages/backends/src/engine/memory-advice.js";
+import { loadRefusal } from "../../../packages/backends/src/memory/advice.js";
+import { MemoryBudget } from "../../../packages/backends/src/memory/budget.js";
 
 const GIB = 2 ** 30;
 const VOCABULARY = 151_936;
