@@ -5,6 +5,7 @@ option(ESPALIER_TESTS "Build the native tests, which need GoogleTest" OFF)
 option(ESPALIER_BENCH "Build the matmul benchmark" OFF)
 option(ESPALIER_WERROR "Treat warnings as errors" $ENV{ESPALIER_WERROR})
 option(ESPALIER_MPI "Build the module that runs a model on several ranks, which needs MPI" OFF)
+set(ESPALIER_SANITIZERS "" CACHE STRING "Such as address,undefined or thread")
 set(ESPALIER_CUDA OFF CACHE STRING "Build the CUDA device: OFF, ON, or \"emulated\" to run it on the CPU in tests")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -23,7 +24,7 @@ if(ESPALIER_WERROR)
   list(APPEND HOST_FLAGS -Werror)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${HOST_FLAGS}>")
-# Such as address,undefined. They apply to every target that is not marked UNSANITIZED.
+# Sanitizers apply to every target that is not marked UNSANITIZED.
 if(ESPALIER_SANITIZERS)
   set(sanitized "$<NOT:$<BOOL:$<TARGET_PROPERTY:UNSANITIZED>>>")
   # Instrumented code draws false warnings, and the other builds report the true ones.
@@ -33,12 +34,20 @@ endif()
 include_directories(native)
 find_package(Threads REQUIRED)
 
+# A Mac builds for the processor that Node.js was built for, which under Rosetta is not its own.
+set(PROCESSOR ${CMAKE_SYSTEM_PROCESSOR})
+if(APPLE AND CMAKE_OSX_ARCHITECTURES)
+  set(PROCESSOR ${CMAKE_OSX_ARCHITECTURES})
+endif()
+
 # From the oldest instruction set to the newest. The linker keeps the first copy of an inline function that
 # several objects define, so this order never leaves older code calling a copy that its CPU cannot run.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(CPU_PATHS sse2 avx2 avx512 avx512bf16)
-else()
+elseif(PROCESSOR MATCHES "^(aarch64|arm64)$")
   set(CPU_PATHS neon)
+else()
+  message(FATAL_ERROR "The engine runs on x86-64 and 64-bit Arm, and this processor is ${PROCESSOR}.")
 endif()
 set(FLAGS_avx2 -mavx2 -mfma)
 set(FLAGS_avx512 ${FLAGS_avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq)

@@ -4,8 +4,15 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <stdexcept>
 #include <string>
+
+#if defined(__SANITIZE_ADDRESS__)
+#define ESPALIER_ASAN
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define ESPALIER_ASAN
+#endif
+#endif
 
 namespace espalier::cpu {
 
@@ -13,7 +20,7 @@ namespace {
 
 /// From this size on, memory is mapped directly: it is zero without being touched, and goes back to the
 /// system when it is released. AddressSanitizer sees only the heap.
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(ESPALIER_ASAN)
 constexpr int64_t kMappedBytes = int64_t{1} << 32;
 #else
 constexpr int64_t kMappedBytes = 64 << 10;
@@ -39,8 +46,8 @@ void* takeFromHeap(int64_t bytes) {
 std::byte* allocateZeroed(int64_t bytes, Usage usage) {
   void* memory = bytes >= kMappedBytes ? map(bytes, usage) : takeFromHeap(bytes);
   if (!memory) {
-    throw std::runtime_error("Out of memory: " + std::to_string(divideUp(bytes, 1 << 20)) +
-                             " MiB more could not be allocated.");
+    throw OutOfMemory("Out of memory: " + std::to_string(divideUp(bytes, 1 << 20)) +
+                      " MiB more could not be allocated.");
   }
   return static_cast<std::byte*>(memory);
 }

@@ -4,7 +4,7 @@
 
 namespace espalier::cpu {
 
-/// Zeroed memory aligned to 64 bytes. Throws `std::runtime_error` if there is not enough.
+/// Zeroed memory aligned to 64 bytes. Throws `OutOfMemory` if there is not enough.
 std::byte* allocateZeroed(int64_t bytes, Usage usage);
 void releaseZeroed(std::byte* memory, int64_t bytes) noexcept;
 

@@ -10,6 +10,8 @@ namespace espalier {
 namespace {
 /// Padding the row count to this keeps every array of the arena aligned to 64 bytes.
 constexpr int64_t kRowAlignment = 16;
+/// For all of a node's activations together. It keeps the size of any arena or cache from overflowing.
+constexpr int64_t kMostActivations = int64_t{1} << 32;
 }  // namespace
 
 Executor::Executor(Device& device, const Graph& graph, std::span<Parameter> parameters, Dtype dtype,
@@ -26,7 +28,6 @@ Executor::Executor(Device& device, const Graph& graph, std::span<Parameter> para
   for (const OpSpec& spec : graph.ops) {
     try {
       buildOp(spec, dtype);
-      if (!ops_.back()->traits.needsFloat32) ops_.back()->dtype = device.activationDtype(dtype);
     } catch (const std::invalid_argument& cause) {
       require(false, "Op ", ops_.size(), " (", spec.kind, ") of the model's ",
               images.isTower() ? "vision tower: " : "graph: ", cause.what(), ".");
@@ -70,17 +71,21 @@ void Executor::buildOp(const OpSpec& spec, Dtype dtype) {
   }
   std::unique_ptr<Op> op = makeOp(setup);
   op->rowsPerNode = rowsPerNodeOf(spec, op->traits);
-  readsCoordinates_ = readsCoordinates_ || op->traits.readsCoordinates;
-  ops_.push_back(std::move(op));
+  const OpTraits& traits = op->traits;
+  if (!traits.needsFloat32) op->dtype = device_.activationDtype(dtype);
+  activations_ += op->rowsPerNode * traits.width;
+  require(activations_ <= kMostActivations, "the activations up to it would not fit in any memory");
+  readsCoordinates_ = readsCoordinates_ || traits.readsCoordinates;
   for (size_t i = 0; i < spec.inputs.size(); i++) {
-    if (ops_.back()->traits.float32Inputs >> i & 1) ops_[spec.inputs[i]]->dtype = Dtype::float32;
+    if (traits.float32Inputs >> i & 1) ops_[spec.inputs[i]]->dtype = Dtype::float32;
   }
-  const KvShape& state = ops_.back()->traits.state;
+  const KvShape& state = traits.state;
   if (state.heads > 0) queriesPerKey_ = std::max(queriesPerKey_, state.queryHeads / state.heads);
-  const int32_t window = ops_.back()->traits.window;
-  if (window > 0 && std::ranges::count(windows_, window) == 0) windows_.push_back(window);
-  tokenLimit_ = std::min(tokenLimit_, ops_.back()->traits.tokenLimit);
-  positionLimit_ = std::min(positionLimit_, ops_.back()->traits.positionLimit);
+  if (traits.window > 0 && std::ranges::count(windows_, traits.window) == 0)
+    windows_.push_back(traits.window);
+  tokenLimit_ = std::min(tokenLimit_, traits.tokenLimit);
+  positionLimit_ = std::min(positionLimit_, traits.positionLimit);
+  ops_.push_back(std::move(op));
 }
 
 int64_t Executor::scratchFloats(int64_t tokens) const {

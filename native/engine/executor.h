@@ -100,6 +100,7 @@ class Executor final : private OpContext {
   mutable std::map<std::pair<Keep, std::vector<bool>>, MemoryPlan> plans_;
   int64_t tokenLimit_ = std::numeric_limits<int64_t>::max();
   int64_t positionLimit_;
+  int64_t activations_ = 0;
   int64_t queriesPerKey_ = 1;
   std::vector<int32_t> windows_;
   bool readsCoordinates_ = false;

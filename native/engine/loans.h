@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
 #include <list>
+#include <tuple>
 
 #include "engine/buffer.h"
 

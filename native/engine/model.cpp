@@ -8,6 +8,9 @@ namespace espalier {
 
 namespace {
 
+/// In all of a model's weights. It keeps the sums of their sizes from overflowing.
+constexpr int64_t kMostModelNumbers = int64_t{1} << 56;
+
 bool uses(std::span<const OpSpec> ops, int64_t weight) {
   return std::ranges::any_of(ops,
                              [&](const OpSpec& op) { return std::ranges::count(op.weights, weight) > 0; });
@@ -17,10 +20,13 @@ std::vector<Parameter> makeParameters(Device& device, Ranks& ranks, const Graph&
                                       bool trainable) {
   std::vector<Parameter> parameters;
   parameters.reserve(graph.weights.size());
+  int64_t numbers = 0;
   for (const WeightSpec& spec : graph.weights) {
     const bool inTower = graph.tower && uses(graph.tower->ops, std::ssize(parameters));
-    parameters.emplace_back(device, ranks, spec, dtype, trainable,
-                            inTower ? WeightUse::irregular : WeightUse::layer);
+    const Parameter& parameter = parameters.emplace_back(device, ranks, spec, dtype, trainable,
+                                                         inTower ? WeightUse::irregular : WeightUse::layer);
+    numbers += parameter.rows() * parameter.cols();
+    require(numbers <= kMostModelNumbers, "The model's weights would not fit in any memory.");
   }
   return parameters;
 }

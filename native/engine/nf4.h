@@ -40,7 +40,7 @@ inline constexpr Levels kLevels{{-1.0f, -0.6961928009986877f, -0.525073051452636
 /// A block's scale, once it has also seen this magnitude. NaN stays, so that a broken weight shows.
 template <class Number>
 constexpr Number widenedScale(Number scale, Number magnitude) {
-  return (magnitude > scale) | (magnitude != magnitude) ? magnitude : scale;
+  return ((magnitude > scale) | (magnitude != magnitude)) ? magnitude : scale;
 }
 
 /// What a quantized weight takes on every device. Its inputs are whole blocks.

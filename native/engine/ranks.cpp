@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kMostWordsGathered = 1 << 17;
 /// It keeps every part aligned to 64 bytes.
 constexpr int64_t kPartAlignment = 16;
+/// It keeps the size of a weight that is padded for every rank from overflowing.
+constexpr int64_t kMostRanks = 1 << 16;
 
 }  // namespace
 
@@ -20,6 +22,7 @@ Ranks::Ranks(Device& device, const Placement& placement) : device_(device), plac
   const auto [rank, worldSize, tpSize, shardWeights] = placement;
   require(tpSize >= 1 && worldSize >= 1 && worldSize % tpSize == 0 && rank >= 0 && rank < worldSize,
           "There is no rank ", rank, " among ", worldSize, " in replicas of ", tpSize, ".");
+  require(worldSize <= kMostRanks, "A model can have at most ", kMostRanks, " ranks.");
   placement_.shardWeights = shardWeights && placement.replicas() > 1;
 }
 

@@ -41,6 +41,19 @@ TEST(Engine, RefusesAGraphThatDoesNotFit) {
   EXPECT_REFUSED(load([](Graph& g) { g.hidden = 7; }), "not an op");
 }
 
+TEST(Engine, RefusesSizesThatWouldOverflow) {
+  const Graph& small = caseNamed("linear").graph;
+  Graph wide = small;
+  for (int64_t last = std::ssize(wide.ops) - 1; last < 70; last++) {
+    wide.ops.push_back({"joinHeads", {last, last}, {}, {{"heads", {1}}}});
+  }
+  EXPECT_REFUSED(Model(anyDevice(), wide, Dtype::float32, true), "activations up to it would not fit");
+  Graph heavy = small;
+  heavy.weights.resize(200, {"huge", {1 << 26, 1 << 26}});
+  EXPECT_REFUSED(Model(anyDevice(), heavy, Dtype::float32, true), "weights would not fit");
+  EXPECT_REFUSED(Model(anyDevice(), small, Dtype::float32, true, {.worldSize = INT32_MAX}), "ranks");
+}
+
 TEST(Engine, SaysWhatAWeightNeedsBeforeItFailsToAllocateIt) {
   const auto device = anyDevice();
   Ranks alone(*device, {});
@@ -48,7 +61,7 @@ TEST(Engine, SaysWhatAWeightNeedsBeforeItFailsToAllocateIt) {
   EXPECT_GE(huge.computeBytes(Dtype::float32, false), int64_t{4} << 52);
   EXPECT_EQ(huge.trainingBytes(false), int64_t{16} << 52);
   EXPECT_EQ(huge.trainingBytes(true), (int64_t{10} << 52) + (int64_t{8} << 44));
-  EXPECT_REFUSED(huge.packed(), "Out of memory");
+  EXPECT_THROW(huge.packed(), OutOfMemory);
 }
 
 TEST(Engine, RefusesABadPassAndThenRunsAGoodOne) {

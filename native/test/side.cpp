@@ -61,7 +61,7 @@ Matrix Side::tiled(int64_t rows, int64_t cols, Dtype dtype, Floats values) {
   const auto tile = halves.empty() ? std::as_bytes(std::span(values)) : std::as_bytes(std::span(halves));
   const int64_t bytes = made.size() * bytesOf(made.dtype);
   for (int64_t done = 0; done < bytes; done += std::ssize(tile)) {
-    device_->upload(tile.first(std::min(std::ssize(tile), bytes - done)), asBytes(made.data) + done);
+    device_->upload(tile.first(std::min<int64_t>(std::ssize(tile), bytes - done)), asBytes(made.data) + done);
   }
   return made;
 }
