@@ -1,7 +1,9 @@
 import { availableParallelism } from "node:os";
+import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { buildTargets } from "../support/cuda-builds.js";
+import { scratchFolder } from "../support/model-fixtures.js";
 
 /** Builds native/test for this machine, and returns the program. */
 async function build(): Promise<string> {
@@ -29,6 +31,15 @@ const canEmulateArm = onX86 && (await has("qemu-aarch64", "aarch64-linux-gnu-g++
 
 test("the engine's own tests pass on every instruction set of this CPU", async () => {
   expect((await execa(await build())).stdout).toMatch(/OK \] EachDevice\/Models\.MatchesTheReference/);
+});
+
+// test/release has the whole engine under it, which takes minutes to build.
+test("the thread pool has no race that ThreadSanitizer can see", async () => {
+  const program = join(scratchFolder(), "pool");
+  const sources = ["native/cpu/thread_pool.cpp", "native/test/thread_pool_test.cpp"];
+  const flags = ["-std=c++20", "-fsanitize=thread", "-Inative", "-lgtest_main", "-lgtest", "-pthread"];
+  await execa("c++", [...sources, ...flags, "-o", program]);
+  expect((await execa(program)).stdout).toContain("OK ] ThreadPool.RunsEachTaskOnce");
 });
 
 // qemu takes several hundred times as long over AVX, so these are the cheapest tests that between them run a
