@@ -19,6 +19,8 @@ if (existsSync(WHOLE_COPY)) {
   unlinkSync(target);
   mkdirSync(target, { recursive: true });
   const flags = ["--global=false", "--location=project", "--omit=dev", "--ignore-scripts", "--no-audit"];
-  execFileSync(process.execPath, [npm, "ci", ...flags], { stdio: "inherit" });
+  // It inherits --include=dev too.
+  const env = { ...process.env, npm_config_include: undefined };
+  execFileSync(process.execPath, [npm, "ci", ...flags], { env, stdio: "inherit" });
   cpSync("node_modules", join(target, WHOLE_COPY), { recursive: true, verbatimSymlinks: true });
 }

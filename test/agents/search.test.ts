@@ -2,7 +2,7 @@ import { symlinkSync, writeFileSync } from "node:fs";
 import { Registry, type Tool, type ToolContext } from "espalier-rl";
 import fc from "fast-check";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { passagesOf } from "../../packages/agents/src/search/passages.js";
+import { passagesOf } from "../../packages/agents/src/search/folder/passages.js";
 import { userFolder } from "../support/user-folder.js";
 
 /** Checks the tool as a run would, and searches with a new instance each time, as episodes do. */

@@ -1,4 +1,4 @@
-import { readdirSync, symlinkSync } from "node:fs";
+import { existsSync, readdirSync, symlinkSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import OpenAI from "openai";
@@ -31,6 +31,9 @@ async function install(title: string, cwd: string, args: string[], modules = joi
   const sizes = `${inMegabytes(bytesIn(modules))}, of which the engine is ${inMegabytes(bytesIn(build))}`;
   process.stderr.write(`${title}, on Node.js ${node} with npm ${npm}: ${seconds} s, ${sizes}\n`);
   expect(readdirSync(build).sort()).toEqual(["Release", "cuda.json"]);
+  expect(
+    [modules, join(modules, "espalier-rl/node_modules")].filter((it) => existsSync(join(it, "vitest"))),
+  ).toEqual([]);
 }
 
 /** Goes from `init` to a served model, with a project that has TypeScript tools and a grammar. */

@@ -12,10 +12,10 @@ import {
   SetupError,
   type Task,
 } from "../../../core/src/index.js";
-import { programEnvironment } from "./environment.js";
 import { processSlots } from "./process-limit.js";
 import { checkCommand, type Exit, runProgram } from "./program.js";
 import { readReport, reportedTurns } from "./report.js";
+import { programEnvironment } from "./variables.js";
 
 const options = z.object({
   command: z

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { InputError, SetupError } from "../../../core/src/index.js";
-import { requireSpareDescriptors } from "../spare-descriptors.js";
-import { groupsUnder, SHELL, signalGroups, supervised } from "./process-tree.js";
+import { requireSpareDescriptors } from "../processes/spare-descriptors.js";
+import { groupsUnder, SHELL, signalGroups, supervised } from "../processes/tree.js";
 
 const STDERR_TAIL_CHARACTERS = 2000;
 /** How long a program has between SIGTERM and SIGKILL. */

@@ -2,6 +2,7 @@ import { statSync } from "node:fs";
 import { isIP } from "node:net";
 import { unescape as percentDecoded } from "node:querystring";
 import { InputError } from "../../../core/src/index.js";
+import { SHELL } from "../processes/tree.js";
 import type { McpOptions, ServerOptions } from "./options.js";
 import { Secrets } from "./secrets.js";
 
@@ -106,7 +107,7 @@ function program(server: ServerOptions, passed: Readonly<Record<string, string>>
   for (const [name, value] of Object.entries(env)) secrets.consider(name, value);
   const line = [command, ...(args ?? [])].join(" ");
   secrets.addCommand(line);
-  const argv = args ? [command, ...args] : ["/bin/sh", "-c", command];
+  const argv = args ? [command, ...args] : [SHELL, "-c", command];
   return { address: { argv, env, cwd }, shown: `\`${line}\`` };
 }
 

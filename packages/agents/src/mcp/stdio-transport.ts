@@ -5,8 +5,8 @@ import { deserializeMessage, serializeMessage } from "@modelcontextprotocol/sdk/
 import type { Transport } from "@modelcontextprotocol/sdk/shared/transport.js";
 import type { JSONRPCMessage } from "@modelcontextprotocol/sdk/types.js";
 import { execa } from "execa";
-import { groupsUnder, signalGroups, supervised } from "../command/process-tree.js";
-import { requireSpareDescriptors } from "../spare-descriptors.js";
+import { requireSpareDescriptors } from "../processes/spare-descriptors.js";
+import { groupsUnder, signalGroups, supervised } from "../processes/tree.js";
 import { MAX_MESSAGE_BYTES, NoAnswer } from "./no-answer.js";
 import type { Secrets } from "./secrets.js";
 import type { Program } from "./servers.js";

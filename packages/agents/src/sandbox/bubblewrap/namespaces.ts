@@ -8,7 +8,7 @@ import {
   type SandboxLimits,
   SetupError,
 } from "../../../../core/src/index.js";
-import { requireSpareDescriptors } from "../../spare-descriptors.js";
+import { requireSpareDescriptors } from "../../processes/spare-descriptors.js";
 import { CommandSandbox, WORK_FOLDER } from "../command-sandbox.js";
 import { type Holder, startHolder } from "../holder.js";
 import { LimitedRun, PIPED } from "../limited-run.js";

@@ -13,7 +13,7 @@ import {
   sandbox,
   type Task,
 } from "../../../../core/src/index.js";
-import { requireSpareDescriptors } from "../../spare-descriptors.js";
+import { requireSpareDescriptors } from "../../processes/spare-descriptors.js";
 import { Layout } from "./layout.js";
 
 const options = z.object({

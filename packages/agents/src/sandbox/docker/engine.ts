@@ -2,7 +2,7 @@ import { createHash, randomBytes } from "node:crypto";
 import { readFile, readlink } from "node:fs/promises";
 import { hostname } from "node:os";
 import { SetupError } from "../../../../core/src/index.js";
-import { requireSpareDescriptors } from "../../spare-descriptors.js";
+import { requireSpareDescriptors } from "../../processes/spare-descriptors.js";
 
 const LABEL = "espalier.machine";
 const QUICK_CALL_MS = 60_000;

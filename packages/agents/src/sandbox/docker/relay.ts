@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { type AddressInfo, createServer, type Socket } from "node:net";
 import { execa } from "execa";
-import { requireSpareDescriptors } from "../../spare-descriptors.js";
+import { requireSpareDescriptors } from "../../processes/spare-descriptors.js";
 import { PIPED } from "../limited-run.js";
 
 /** Succeeds if the container has a program that can relay. */

@@ -10,7 +10,7 @@ import {
   PluginOptions,
   Registry,
   type Task,
-} from "../../core/src/index.js";
+} from "../../../core/src/index.js";
 import { CheckedEnvironment } from "./checked-environment.js";
 import { Conversation, type TurnParameters } from "./conversation.js";
 import { maxTurns } from "./max-turns.js";
@@ -26,6 +26,13 @@ const options = z.object({
     .meta({ flag: "env", value: "NAME", selects: true }),
   maxTurns,
 });
+
+declare module "../../../core/src/index.js" {
+  interface PluginConfig {
+    /** The `@environment` to play. */
+    env?: string;
+  }
+}
 
 /** Plays an `@environment`, and credits each step's reward to the turn that chose the action. */
 @agent("environment", { options, description: "Plays the @environment that --env names" })

@@ -1,6 +1,6 @@
 import { closeSync, openSync } from "node:fs";
 import { devNull } from "node:os";
-import { SetupError } from "../../core/src/index.js";
+import { SetupError } from "../../../core/src/index.js";
 
 /** Two for each of a child's streams, and some for the threads that open files meanwhile. */
 const NEEDED = 24;

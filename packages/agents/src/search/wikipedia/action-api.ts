@@ -1,7 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Dispatcher } from "undici";
 import { z } from "zod";
-import { BoundedCache, httpDispatcher, messageOf, SetupError, Slots } from "../../../core/src/index.js";
+import {
+  BoundedCache,
+  httpDispatcher,
+  messageOf,
+  retryAfterSeconds,
+  SetupError,
+  Slots,
+} from "../../../../core/src/index.js";
 
 /** Where a wiki's API is, and how to treat it. */
 export interface ApiSettings {
@@ -25,7 +32,7 @@ const replySchema = z.object({
   query: z.unknown().optional(),
 });
 
-type Attempt = { readonly query: unknown } | { readonly busy: string; readonly retryAfter?: string | null };
+type Attempt = { readonly query: unknown } | { readonly busy: string; readonly pauseSeconds?: number };
 
 /** Reads from the MediaWiki Action API as its etiquette asks: named, cached, in turn, and backing off. */
 export class ActionApi {
@@ -71,8 +78,8 @@ export class ActionApi {
       }
       const attempt = await this.attempt(parameters, signal);
       if ("query" in attempt) return attempt;
-      const pause = millisecondsOf(attempt.retryAfter);
-      if (pause !== undefined) this.pausedUntil = Math.max(this.pausedUntil, Date.now() + pause);
+      const pause = attempt.pauseSeconds;
+      if (pause !== undefined) this.pausedUntil = Math.max(this.pausedUntil, Date.now() + pause * 1000);
       if (tries > this.settings.retries) {
         this.outage = this.unusable(attempt.busy);
         throw this.outage;
@@ -103,8 +110,8 @@ export class ActionApi {
       return { busy: messageOf((error as Error).cause ?? error) };
     }
     const { status, ok, headers } = response;
-    const retryAfter = headers.get("retry-after");
-    if (status === 429 || status >= 500) return { busy: `HTTP ${status}`, retryAfter };
+    const pauseSeconds = retryAfterSeconds(Object.fromEntries(headers));
+    if (status === 429 || status >= 500) return { busy: `HTTP ${status}`, pauseSeconds };
     if (!ok) throw this.unusable(`HTTP ${status}`);
 
     const reply = replyIn(body);
@@ -112,7 +119,7 @@ export class ActionApi {
     const { error, query } = reply;
     if (!error) return { query };
     // These errors come with status 200.
-    if (BUSY.test(error.code)) return { busy: error.code, retryAfter };
+    if (BUSY.test(error.code)) return { busy: error.code, pauseSeconds };
     throw BAD_QUERY.test(error.code) ? new Error(error.info) : this.unusable(`${error.code}: ${error.info}`);
   }
 
@@ -129,11 +136,4 @@ function replyIn(body: string): z.output<typeof replySchema> | undefined {
   } catch {
     return undefined;
   }
-}
-
-/** `Retry-After` is a number of seconds, or a date. */
-function millisecondsOf(retryAfter?: string | null): number | undefined {
-  if (!retryAfter) return undefined;
-  const wait = /^\d+$/.test(retryAfter) ? Number(retryAfter) * 1000 : Date.parse(retryAfter) - Date.now();
-  return Number.isNaN(wait) ? undefined : wait;
 }

@@ -9,7 +9,7 @@ import {
   type Message,
   PluginOptions,
   type Task,
-} from "../../core/src/index.js";
+} from "../../../core/src/index.js";
 import { Conversation, type TurnParameters } from "./conversation.js";
 import { maxTurns } from "./max-turns.js";
 
@@ -32,6 +32,17 @@ const options = z.object({
     .default("Continue.")
     .describe("What follows a reply with no call, under the max_turns policy"),
 });
+
+declare module "../../../core/src/index.js" {
+  interface PluginConfig {
+    /** The most replies in an episode of a built-in agent. */
+    maxTurns?: number;
+    /** Whether the built-in agent ends at the first reply that calls no tool, or only after `maxTurns`. */
+    terminationPolicy?: "last_tool" | "max_turns";
+    /** With `required`, a grammar makes the model call a tool before it answers. */
+    toolChoice?: "auto" | "required";
+  }
+}
 
 const CALL_TAG = "<tool_call>";
 const UNREADABLE_CALL =

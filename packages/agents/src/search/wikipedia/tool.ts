@@ -1,9 +1,9 @@
 import { createRequire } from "node:module";
 import { inject } from "tsyringe";
 import { z } from "zod";
-import { InputError, PluginOptions, type Tool, type ToolContext, tool } from "../../../core/src/index.js";
+import { InputError, PluginOptions, type Tool, type ToolContext, tool } from "../../../../core/src/index.js";
 import { oncePerRun } from "../once-per-run.js";
-import { formatResults, queryParameters } from "../search-results.js";
+import { formatResults, queryParameters } from "../results.js";
 import { ActionApi } from "./action-api.js";
 
 /** Wikipedia's search refuses a longer one. */

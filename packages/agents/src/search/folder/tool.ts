@@ -1,8 +1,8 @@
 import { inject } from "tsyringe";
 import { z } from "zod";
-import { InputError, PluginOptions, type Task, type Tool, tool } from "../../../core/src/index.js";
+import { InputError, PluginOptions, type Task, type Tool, tool } from "../../../../core/src/index.js";
 import { oncePerRun } from "../once-per-run.js";
-import { formatResults, queryParameters } from "../search-results.js";
+import { formatResults, queryParameters } from "../results.js";
 import { readDocuments } from "./documents.js";
 import { indexPassages } from "./passage-index.js";
 
@@ -27,6 +27,13 @@ const options = z.object({
     .describe("More text than this is refused")
     .meta({ mayChange: true }),
 });
+
+declare module "../../../../core/src/index.js" {
+  interface PluginConfig {
+    /** The folder that the `search` tool reads. */
+    searchPath?: string;
+  }
+}
 
 const libraryOf = oncePerRun(async (settings: z.output<typeof options>) => {
   if (!settings.path)

@@ -2,7 +2,7 @@ import { isUtf8 } from "node:buffer";
 import { readdir, readFile, realpath, stat } from "node:fs/promises";
 import { basename, isAbsolute, join, relative, sep } from "node:path";
 import { TextDecoder } from "node:util";
-import { InputError, messageOf } from "../../../core/src/index.js";
+import { InputError, messageOf } from "../../../../core/src/index.js";
 
 /** A text file. Its name is its path inside the folder, with forward slashes. */
 export interface Document {

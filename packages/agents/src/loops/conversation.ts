@@ -3,7 +3,7 @@ import type {
   ChatCompletion,
   ChatCompletionCreateParamsNonStreaming,
 } from "openai/resources/chat/completions";
-import type { AgentContext, Message } from "../../core/src/index.js";
+import type { AgentContext, Message } from "../../../core/src/index.js";
 
 /** What a request may set besides its messages. */
 export type TurnParameters = Partial<Omit<ChatCompletionCreateParamsNonStreaming, "messages">>;

@@ -9,7 +9,7 @@ import {
   messageOf,
   SetupError,
   type Task,
-} from "../../core/src/index.js";
+} from "../../../core/src/index.js";
 
 const ROLES: readonly unknown[] = ["system", "developer", "user", "assistant", "tool"];
 

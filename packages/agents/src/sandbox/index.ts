@@ -1,3 +1,0 @@
-import "./bubblewrap/provider.js";
-import "./code-tools.js";
-import "./docker/provider.js";
