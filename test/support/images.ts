@@ -4,6 +4,7 @@ import type {
   ChatCompletionContentPartImage,
 } from "openai/resources/chat/completions";
 import { ChatTokenizer, type ChatTokenizerOptions } from "../../packages/core/src/chat/tokenizer.js";
+import { processorDefaults } from "../../packages/models/src/qwen3-vl-tower.js";
 import { CHAT_TEMPLATE } from "../../packages/models/src/tiny/template.js";
 import { buildTokenizer } from "../../packages/models/src/tiny/tokenizer.js";
 import { tokenizerFiles } from "./tokenizers.js";
@@ -66,6 +67,13 @@ export function visionTokenizer(
     "preprocessor_config.json": JSON.stringify(IMAGE_FIXTURE.settings),
     ...changes,
   });
-  const vision = { imageToken: IMAGE_TOKEN, patchSize: 4, mergeSize: 2, temporalPatchSize: 2, channels: 3 };
+  const vision = {
+    imageToken: IMAGE_TOKEN,
+    patchSize: 4,
+    mergeSize: 2,
+    temporalPatchSize: 2,
+    channels: 3,
+    processorDefaults,
+  };
   return ChatTokenizer.load(files, { vision, ...options });
 }

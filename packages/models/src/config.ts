@@ -1,8 +1,17 @@
 import { z } from "zod";
 import { InputError } from "../../core/src/index.js";
 
-/** A size in a config. */
-export const size = z.int().positive();
+/** A size in a config. The bounds are far past any model, and keep a damaged config from taking all memory. */
+export const size = z
+  .int()
+  .positive()
+  .max(2 ** 30);
+
+/** A number of layers. */
+export const layerCount = size.max(1024);
+
+/** A number of experts in a layer, which may be none. */
+export const expertCount = z.int().nonnegative().max(8192);
 
 /** A setting of which only some values are supported. The first is the default. */
 export function only<const Value extends string | number | boolean>(...values: [Value, ...Value[]]) {

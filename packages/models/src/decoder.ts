@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { GraphBuilder, ModelGraph, Value } from "../../core/src/index.js";
-import { divide, only, size } from "./config.js";
+import { divide, layerCount, only, size } from "./config.js";
 import { type Rope, readRope, ropeFields } from "./rope.js";
 
 /** The settings that Llama and Qwen share, with the defaults of transformers. */
@@ -8,7 +8,7 @@ export const decoderSchema = z.object({
   vocab_size: size,
   hidden_size: size,
   intermediate_size: size,
-  num_hidden_layers: size.max(1024),
+  num_hidden_layers: layerCount,
   num_attention_heads: size,
   num_key_value_heads: size.nullish(),
   head_dim: size.nullish(),

@@ -7,7 +7,7 @@ import {
   modelAdapter,
   type Value,
 } from "../../core/src/index.js";
-import { divide, only, parseConfig, size } from "./config.js";
+import { divide, expertCount, only, parseConfig, size } from "./config.js";
 import { buildDecoder, type Decoder, decoderSchema } from "./decoder.js";
 import { expertWeights } from "./expert-weights.js";
 import { latentAttention, latentFields } from "./latent-attention.js";
@@ -17,8 +17,8 @@ const deepseekSchema = decoderSchema.extend({
   max_position_embeddings: size.default(4096),
   first_k_dense_replace: z.int().nonnegative().default(3),
   moe_intermediate_size: size.default(2048),
-  n_routed_experts: size.default(256),
-  n_shared_experts: z.int().nonnegative().nullable().default(1),
+  n_routed_experts: expertCount.positive().default(256),
+  n_shared_experts: expertCount.nullable().default(1),
   num_experts_per_tok: size.default(8),
   n_group: size.default(8),
   topk_group: size.default(4),

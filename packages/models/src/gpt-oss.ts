@@ -7,7 +7,7 @@ import {
   modelAdapter,
   type Value,
 } from "../../core/src/index.js";
-import { parseConfig, size } from "./config.js";
+import { expertCount, parseConfig, size } from "./config.js";
 import { buildDecoder, type Decoder, decoderSchema } from "./decoder.js";
 import { expertWeights } from "./expert-weights.js";
 import { layerTypes, windowOf } from "./windows.js";
@@ -28,7 +28,7 @@ const gptOssSchema = decoderSchema.extend({
   attention_bias: z.boolean().default(true),
   sliding_window: z.int().nullable().default(128),
   layer_types: layerTypes,
-  num_local_experts: size,
+  num_local_experts: expertCount.positive(),
   num_experts_per_tok: size.default(4),
   swiglu_alpha: z.number().default(1.702),
   swiglu_limit: z.number().positive().default(7),

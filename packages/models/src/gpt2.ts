@@ -6,13 +6,13 @@ import {
   modelAdapter,
   type Value,
 } from "../../core/src/index.js";
-import { divide, only, parseConfig, size } from "./config.js";
+import { divide, layerCount, only, parseConfig, size } from "./config.js";
 
 const gpt2Schema = z.object({
   vocab_size: size.default(50_257),
   n_positions: size.default(1024),
   n_embd: size.default(768),
-  n_layer: size.max(1024).default(12),
+  n_layer: layerCount.default(12),
   n_head: size.default(12),
   n_inner: size.nullish(),
   layer_norm_epsilon: z.number().nonnegative().default(1e-5),

@@ -6,7 +6,7 @@ import {
   type ModelGraph,
   modelAdapter,
 } from "../../core/src/index.js";
-import { parseConfig, size } from "./config.js";
+import { expertCount, parseConfig, size } from "./config.js";
 import { buildDecoder, type DecoderVariant, decoderSchema } from "./decoder.js";
 import { type ExpertSizes, expertWeights } from "./expert-weights.js";
 import { windowOf } from "./windows.js";
@@ -19,9 +19,9 @@ export const qwen3MoeSchema = decoderSchema.extend({
   attention_bias: z.boolean().default(false),
   use_sliding_window: z.boolean().default(false),
   sliding_window: z.int().nullable().default(4096),
-  num_experts: z.int().nonnegative().default(128),
+  num_experts: expertCount.default(128),
   // This is what transformers 5 saves `num_experts` as.
-  num_local_experts: z.int().nonnegative().optional(),
+  num_local_experts: expertCount.optional(),
   num_experts_per_tok: size.default(8),
   moe_intermediate_size: size.default(768),
   norm_topk_prob: z.boolean().default(false),

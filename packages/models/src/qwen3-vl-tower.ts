@@ -7,20 +7,20 @@ import {
   TowerBuilder,
   type Value,
 } from "../../core/src/index.js";
-import { divide, only, size } from "./config.js";
+import { divide, layerCount, only, size } from "./config.js";
 import { readRope } from "./rope.js";
 
 /** Qwen3-VL's `vision_config`, with the defaults of transformers. */
 export const towerSchema = z.object({
-  depth: size.max(1024).default(27),
+  depth: layerCount.default(27),
   hidden_size: size.default(1152),
   hidden_act: only("gelu_pytorch_tanh", "gelu_new"),
   intermediate_size: size.default(4304),
   num_heads: size.default(16),
-  in_channels: size.default(3),
-  patch_size: size.default(16),
+  in_channels: size.max(16).default(3),
+  patch_size: size.max(128).default(16),
   spatial_merge_size: size.max(16).default(2),
-  temporal_patch_size: size.default(2),
+  temporal_patch_size: size.max(16).default(2),
   out_hidden_size: size.default(3584),
   num_position_embeddings: size.default(2304),
   deepstack_visual_indexes: z.array(z.int().nonnegative()).default([8, 16, 24]),
@@ -30,6 +30,17 @@ export const towerSchema = z.object({
 });
 
 type TowerConfig = z.output<typeof towerSchema>;
+
+/** What Qwen's processor in transformers assumes, and the settings that Qwen3-VL is published with. */
+export const processorDefaults = {
+  unstated: {
+    minPixels: 56 * 56,
+    maxPixels: 28 * 28 * 1280,
+    mean: [0.48145466, 0.4578275, 0.40821073],
+    std: [0.26862954, 0.26130258, 0.27577711],
+  },
+  withoutFile: { minPixels: 256 ** 2, maxPixels: 4096 ** 2, mean: [0.5, 0.5, 0.5], std: [0.5, 0.5, 0.5] },
+};
 
 const PREFIX = "model.visual";
 const EPSILON = 1e-6;
@@ -41,7 +52,14 @@ const EPSILON = 1e-6;
 export function buildTower(graph: GraphBuilder, config: TowerConfig, imageToken: number): ImageFeatures[] {
   const { hidden_size: width, in_channels: channels, patch_size: patchSize } = config;
   const { temporal_patch_size: temporalPatchSize, spatial_merge_size: mergeSize } = config;
-  const tower = new TowerBuilder(graph, { imageToken, patchSize, mergeSize, temporalPatchSize, channels });
+  const tower = new TowerBuilder(graph, {
+    imageToken,
+    patchSize,
+    mergeSize,
+    temporalPatchSize,
+    channels,
+    processorDefaults,
+  });
   const headSize = divide(config, "hidden_size", "num_heads");
   const angles = axialAngles(tower, config, headSize);
 

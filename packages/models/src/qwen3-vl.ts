@@ -7,7 +7,7 @@ import {
   modelAdapter,
   type RopeAxis,
 } from "../../core/src/index.js";
-import { only, parseConfig, size } from "./config.js";
+import { expertCount, only, parseConfig, size } from "./config.js";
 import { buildDecoder, type DecoderConfig, type DecoderVariant, decoderSchema } from "./decoder.js";
 import { qwen3MoeMlp, qwen3MoeSchema } from "./qwen3-moe.js";
 import { buildTower, towerSchema } from "./qwen3-vl-tower.js";
@@ -31,7 +31,7 @@ const moeSchema = wholeSchema.extend({
     ...textFields,
     intermediate_size: size.default(5632),
     num_key_value_heads: size.default(16),
-    num_experts: z.int().nonnegative().default(60),
+    num_experts: expertCount.default(60),
     num_experts_per_tok: size.default(4),
     moe_intermediate_size: size.default(1408),
     norm_topk_prob: only(true),

@@ -39,6 +39,7 @@ const yarnSchema = z.object({
   mscale_all_dim: z.number().nonnegative().nullish(),
 });
 
+const MOST_HEAD_SIZE = 2 ** 14;
 const f32 = Math.fround;
 
 /** What a config's rope settings come to. */
@@ -57,8 +58,17 @@ export interface Rope {
  * frequency times a position, so a last-bit difference would grow with the context.
  */
 export function readRope(json: unknown, headSize: number): Rope {
-  const config = parseConfig(configSchema, json);
-  if (headSize % 2 !== 0) throw new InputError(`head_dim (${headSize}) must be even.`);
+  if (headSize % 2 !== 0 || headSize > MOST_HEAD_SIZE) {
+    throw new InputError(`head_dim (${headSize}) must be even, and at most ${MOST_HEAD_SIZE}.`);
+  }
+  const rope = ropeOf(parseConfig(configSchema, json), headSize);
+  const factors = [...rope.inverseFrequencies, rope.scale, rope.latentScale];
+  if (factors.every((factor) => Number.isFinite(f32(factor))) && size.safeParse(rope.contextLength).success)
+    return rope;
+  throw new InputError("rope_theta or the rope's scaling is out of range.");
+}
+
+function ropeOf(config: z.output<typeof configSchema>, headSize: number): Rope {
   const given = [config.rope_scaling, config.rope_parameters].find((s) => s && Object.keys(s).length > 0);
   const contextLength = config.max_position_embeddings;
   const settings = {

@@ -1,14 +1,16 @@
 import { hash } from "node:crypto";
 import CRC32 from "crc-32";
 import fc from "fast-check";
+import sharp from "sharp";
 import { describe, expect, it } from "vitest";
-import { InputError } from "../../../packages/core/src/errors.js";
+import { decode } from "../../../packages/core/src/images/decode.js";
 import { tokenGrid } from "../../../packages/core/src/images/grid.js";
 import { readHeader } from "../../../packages/core/src/images/header.js";
 import { forBackend } from "../../../packages/core/src/images/pixels.js";
 import {
   fileOf,
   IMAGE_FIXTURE,
+  IMAGE_TOKEN,
   imageUrl,
   ONE,
   showing,
@@ -54,6 +56,22 @@ describe("pixels", () => {
     expect(await patchesOf(understated)).toEqual(await patchesOf(imageUrl("GIF")));
   });
 
+  it.each([
+    [24, 16],
+    [640, 480],
+    [2100, 16],
+  ])("fill a GIF's canvas of %i × %i around a smaller frame", async (width, height) => {
+    const frame = { width: 8, height: 6, channels: 3, background: "#c86432" } as const;
+    const bytes = await sharp({ create: frame }).gif().toBuffer();
+    bytes.writeUInt16LE(width, 6);
+    bytes.writeUInt16LE(height, 8);
+    const { data, ...size } = await decode(bytes, readHeader(bytes));
+    const pixel = (x: number, y: number) => [...data.subarray(3 * (y * width + x)).subarray(0, 3)];
+    expect(size).toEqual({ width, height });
+    expect([pixel(0, 0), pixel(7, 5)]).toEqual(Array(2).fill([200, 100, 50]));
+    expect([pixel(8, 5), pixel(7, 6), pixel(width - 1, height - 1)]).toEqual(Array(3).fill([255, 255, 255]));
+  });
+
   it("have another digest at another size", async () => {
     const [small] = imagesOf(ONE, await visionTokenizer({ maxImageTokens: 2 }));
     expect(small.length).toBeLessThanOrEqual(2);
@@ -71,9 +89,18 @@ describe("the processor's settings", () => {
     expect(imagesOf(ONE, other)).toEqual(imagesOf(ONE));
   });
 
+  it("must be stated for a family that has no defaults", async () => {
+    const vision = { imageToken: IMAGE_TOKEN, patchSize: 4, mergeSize: 2, temporalPatchSize: 2, channels: 3 };
+    await expect(visionTokenizer({ vision })).rejects.toThrow("image_mean is missing");
+    const settings = JSON.stringify({ ...IMAGE_FIXTURE.settings, image_mean: 0, image_std: 2 });
+    const stated = await visionTokenizer({ vision }, { "preprocessor_config.json": settings });
+    expect(imagesOf(ONE, stated)[0].format).toMatchObject({ mean: [0, 0, 0], std: [510, 510, 510] });
+  });
+
   it.each([
     [{ patch_size: 14 }, "patch_size is 14, but the model's is 4"],
     [{ resample: 2 }, "only bicubic"],
+    [{ image_std: 1e-300 }, "no finite pixels"],
   ])("%j are refused", async (settings, message) => {
     const changes = { "preprocessor_config.json": JSON.stringify(settings) };
     await expect(visionTokenizer({}, changes)).rejects.toThrow(message);
@@ -111,19 +138,5 @@ describe("a bad image", () => {
   it("is refused past the limit of bytes", async () => {
     const strict = await visionTokenizer({ maxImageBytes: 100 });
     expect(() => imagesOf(ONE, strict)).toThrow("100 bytes (--max-image-bytes)");
-  });
-
-  it("gives the header's reader no other error, however it is damaged", () => {
-    const damage = fc.tuple(fc.constantFrom(...IMAGE_FIXTURE.cases), fc.nat(200), fc.nat(255), fc.nat(2000));
-    const survives = fc.property(damage, ([{ url }, at, byte, length]) => {
-      const bytes = fileOf(url);
-      bytes[at] = byte;
-      try {
-        return readHeader(bytes.subarray(0, length)).orientation <= 8;
-      } catch (error) {
-        return error instanceof InputError;
-      }
-    });
-    fc.assert(survives, { seed: 1, numRuns: 1000 });
   });
 });

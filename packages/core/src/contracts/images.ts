@@ -9,6 +9,23 @@ export interface VisionSettings {
   /** The frames in a patch. A still image repeats its one frame. */
   readonly temporalPatchSize: number;
   readonly channels: number;
+  /**
+   * The family's values for what its image processor's file leaves out, and for a model that has no such
+   * file. Without them, the file must state the areas, the mean and the deviation.
+   */
+  readonly processorDefaults?: Readonly<
+    Record<
+      "unstated" | "withoutFile",
+      {
+        /** An image is scaled until its area lies between these. */
+        readonly minPixels: number;
+        readonly maxPixels: number;
+        /** For red, green and blue, on a scale from 0 to 1. */
+        readonly mean: readonly number[];
+        readonly std: readonly number[];
+      }
+    >
+  >;
 }
 
 /** An image as a vision tower takes it. */

@@ -1,8 +1,8 @@
 import type { Message } from "../contracts/chat.js";
 import { InputError } from "../errors.js";
 import { type ImagePart, imagePartsOf, naming } from "./parts.js";
-import type { ImageProcessor, MeasuredImage } from "./processor.js";
-import type { SequenceImage } from "./sequence-image.js";
+import type { ImageProcessor } from "./processor.js";
+import type { MeasuredImage, SequenceImage } from "./sequence-image.js";
 
 /** Token ids, and the images that some of them stand for. */
 export interface TokensWithImages {

@@ -1,6 +1,13 @@
+import { eachRow } from "../each-row.js";
 import { InputError, messageOf } from "../errors.js";
 import type { ImageHeader } from "./header.js";
-import { eachRow, type Raster } from "./raster.js";
+
+/** Rows of pixels, each as three bytes: red, green and blue. */
+export interface Raster {
+  readonly width: number;
+  readonly height: number;
+  readonly data: Uint8Array | Uint8ClampedArray;
+}
 
 /** For each EXIF orientation: whether to mirror left and right, and then how far to turn clockwise. */
 const UPRIGHT: readonly (readonly [mirror: boolean, degrees: number])[] = [
@@ -41,8 +48,23 @@ export async function decode(bytes: Buffer, header: ImageHeader): Promise<Raster
     .catch((error) => {
       throw corrupt(messageOf(error).split("\n")[0].trim());
     });
-  if (info.width !== width || info.height !== height) throw corrupt("it is not of the size that it states");
-  return { width, height, data: info.channels === 4 ? await overWhite(data, width, height) : data };
+  const isWhole = info.width === width && info.height === height;
+  const isFrame = header.format === "gif" && info.width <= width && info.height <= height;
+  if (!isWhole && !isFrame) throw corrupt("it is not of the size that it states");
+  const pixels = isWhole ? data : onCanvas(data, info.width * info.channels, width * info.channels, height);
+  return { width, height, data: info.channels === 4 ? await overWhite(pixels, width, height) : pixels };
+}
+
+/**
+ * The decoder distrusts a GIF's canvas if it is large or the size of a screen, and cuts it down to the first
+ * frame. This adds the zeros that it leaves around a frame on any other canvas.
+ */
+function onCanvas(frame: Buffer, frameRowBytes: number, rowBytes: number, height: number): Buffer {
+  const canvas = Buffer.alloc(rowBytes * height);
+  for (let row = 0; row * frameRowBytes < frame.length; row++) {
+    frame.copy(canvas, row * rowBytes, row * frameRowBytes, (row + 1) * frameRowBytes);
+  }
+  return canvas;
 }
 
 /** The decoder's own flattening rounds down, where Pillow's rounds to the nearest. */

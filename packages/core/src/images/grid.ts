@@ -1,16 +1,17 @@
 import { InputError } from "../errors.js";
 
-const MOST_ELONGATION = 200;
+/** How many times longer than the other one side of an image may be. */
+export const MOST_ELONGATION = 200;
 
 /** What an image is fitted to. A token stands for a square of `side` pixels. */
-export interface GridBounds {
+interface GridBounds {
   readonly side: number;
   readonly minPixels: number;
   readonly maxPixels: number;
   readonly maxTokens: number;
 }
 
-/** An image's size in tokens, as Qwen's `smart_resize` chooses it, and never more than `maxTokens` in all. */
+/** An image's size in tokens, as `smart_resize` in transformers chooses it, and never more than `maxTokens` in all. */
 export function tokenGrid(
   width: number,
   height: number,

@@ -1,14 +1,12 @@
 import { BoundedCache } from "../bounded-cache.js";
 import { Slots } from "../concurrency/slots.js";
 import type { PlacedImage } from "../contracts/images.js";
-import { decode } from "./decode.js";
+import { eachRow } from "../each-row.js";
+import { decode, type Raster } from "./decode.js";
 import { dataOf } from "./file.js";
 import { readHeader } from "./header.js";
-import { eachRow, type Raster } from "./raster.js";
 import { resample } from "./resample.js";
-import type { PatchFormat, SequenceImage } from "./sequence-image.js";
-
-type Image = Omit<SequenceImage, "start">;
+import type { MeasuredImage, PatchFormat, SequenceImage } from "./sequence-image.js";
 
 const CACHED_BYTES = 2 ** 27;
 /** An image at the default limit takes half a GiB until it has been scaled. */
@@ -26,7 +24,7 @@ export function forBackend(images: readonly SequenceImage[] | undefined): Placed
 }
 
 /** The image at the size that the model sees. Throws an `InputError` if it cannot be decoded. */
-export async function pixelsOf({ digest, url, width, height }: Image): Promise<Raster> {
+export async function pixelsOf({ digest, url, width, height }: MeasuredImage): Promise<Raster> {
   const known = scaled.get(digest) ?? underWay.get(digest);
   if (known) return known;
   const work = decoders.run(0, async () => {

@@ -4,10 +4,10 @@ import type { VisionSettings } from "../contracts/images.js";
 import type { ModelFiles } from "../contracts/model.js";
 import { uprightSize } from "./decode.js";
 import { dataUriOf, digestOf, type ImageLimits, isDataUri, readImage } from "./file.js";
-import { tokenGrid } from "./grid.js";
+import { MOST_ELONGATION, tokenGrid } from "./grid.js";
 import type { ImagePart } from "./parts.js";
 import { pixelsOf } from "./pixels.js";
-import type { SequenceImage } from "./sequence-image.js";
+import type { MeasuredImage } from "./sequence-image.js";
 import { type ProcessorSettings, readProcessorSettings } from "./settings.js";
 
 /** The limits on images, and the size that they are scaled down to. */
@@ -15,10 +15,7 @@ export interface ImageOptions extends ImageLimits {
   readonly maxImageTokens?: number;
 }
 
-/** An image that has no place in a sequence yet. */
-export type MeasuredImage = Omit<SequenceImage, "start">;
-
-/** A backend sets memory aside for the largest image, and Qwen's own limit would take gigabytes. */
+/** A backend sets memory aside for the largest image, and a model's own limit may take gigabytes. */
 const USUAL_MAX_TOKENS = 4096;
 /** What OpenAI's `detail: "low"` stands for. */
 const LOW_DETAIL_PIXELS = 512 * 512;
@@ -45,8 +42,8 @@ export class ImageProcessor {
     this.side = format.patchSize * format.mergeSize;
     // Rounding both sides up takes a thin image well past the least area, and perhaps past the most.
     const [least, most] = [minPixels, maxPixels].map((pixels) => pixels / this.side ** 2);
-    const roundedUp = least + Math.sqrt(200 * least) + Math.sqrt(least) + 1;
-    const own = Math.ceil(Math.max(most, roundedUp, Math.sqrt(200 * most)));
+    const roundedUp = least + Math.sqrt(MOST_ELONGATION * least) + Math.sqrt(least) + 1;
+    const own = Math.ceil(Math.max(most, roundedUp, Math.sqrt(MOST_ELONGATION * most)));
     this.maxTokens = Math.min(own, limits.maxImageTokens ?? USUAL_MAX_TOKENS);
   }
 

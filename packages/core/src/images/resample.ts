@@ -1,4 +1,5 @@
-import { eachRow, type Raster } from "./raster.js";
+import { eachRow } from "../each-row.js";
+import type { Raster } from "./decode.js";
 
 // The decoder's library has a bicubic filter too, but with other pixels than a model was trained on. This one
 // keeps to PyTorch's arithmetic for bytes: 16-bit weights, and rows before columns with rounding in between.

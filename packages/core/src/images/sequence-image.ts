@@ -21,6 +21,9 @@ export interface SequenceImage {
   readonly url: string;
 }
 
+/** An image that has no place in a sequence yet. */
+export type MeasuredImage = Omit<SequenceImage, "start">;
+
 type Images = readonly SequenceImage[] | undefined;
 
 /** Whether two sequences have the same images in the same places, among their first `tokens` tokens. */

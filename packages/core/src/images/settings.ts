@@ -32,16 +32,6 @@ const schema = z.object({
   resample: z.literal(BICUBIC, "only bicubic scaling (3) is supported").nullish(),
 });
 
-/** What transformers takes for a key that the file lacks. */
-const UNSTATED = {
-  minPixels: 56 * 56,
-  maxPixels: 28 * 28 * 1280,
-  mean: [0.48145466, 0.4578275, 0.40821073],
-  std: [0.26862954, 0.26130258, 0.27577711],
-};
-/** For a model that was saved without its processor: the values that Qwen3-VL is published with. */
-const NO_FILE = { minPixels: 256 ** 2, maxPixels: 4096 ** 2, mean: [0.5, 0.5, 0.5], std: [0.5, 0.5, 0.5] };
-
 /** Reads the image processor's settings, in the layouts of `transformers` 4 and 5. */
 export async function readProcessorSettings(
   files: ModelFiles,
@@ -66,14 +56,24 @@ export async function readProcessorSettings(
     if ((given[key] ?? own) !== own) throw fault(`${key} is ${given[key]}, but the model's is ${own}`);
   }
 
-  const usual = json ? UNSTATED : NO_FILE;
+  const usual = vision.processorDefaults?.[json ? "unstated" : "withoutFile"];
+  const needed = <Value>(key: string, value: Value | undefined): Value => {
+    if (value === undefined) throw fault(json ? `${key} is missing` : "there is no such file");
+    return value;
+  };
   const unit = given.do_rescale === false ? 1 : 1 / (given.rescale_factor ?? 1 / 255);
-  const inBytes = (values: readonly number[], neutral: number) =>
-    values.map((value) => Math.fround(Math.fround(given.do_normalize === false ? neutral : value) * unit));
-  const [mean, std] = [inBytes(given.image_mean ?? usual.mean, 0), inBytes(given.image_std ?? usual.std, 1)];
+  const inBytes = (key: "mean" | "std", neutral: number) => {
+    const values =
+      given.do_normalize === false ? [neutral, neutral, neutral] : (given[`image_${key}`] ?? usual?.[key]);
+    return needed(`image_${key}`, values).map((value) => Math.fround(Math.fround(value) * unit));
+  };
+  const [mean, std] = [inBytes("mean", 0), inBytes("std", 1)];
+  if (![...mean, ...std].every(Number.isFinite) || std.includes(0)) {
+    throw fault("image_mean, image_std and rescale_factor give no finite pixels");
+  }
   return {
-    minPixels: given.min_pixels ?? given.size?.shortest_edge ?? usual.minPixels,
-    maxPixels: given.max_pixels ?? given.size?.longest_edge ?? usual.maxPixels,
+    minPixels: needed("min_pixels", given.min_pixels ?? given.size?.shortest_edge ?? usual?.minPixels),
+    maxPixels: needed("max_pixels", given.max_pixels ?? given.size?.longest_edge ?? usual?.maxPixels),
     format: { patchSize, mergeSize, temporalPatchSize, mean, std },
   };
 }

@@ -92,7 +92,7 @@ export async function readJsonObject(
     // The parser quotes the text that it choked on.
     const reason = messageOf(error).replace(/\p{Cc}+/gu, " ");
     throw new InputError(
-      `${file} of ${files.name} is not valid JSON (${reason}). Download it again, or save it as UTF-8.`,
+      `${file} of ${files.name} is not valid JSON (${reason}). Correct it and save it as UTF-8, or download it again.`,
     );
   }
   if (!isJsonObject(json)) {

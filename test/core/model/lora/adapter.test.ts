@@ -1,6 +1,13 @@
 import { cpSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
-import { type AdapterSource, type ModelSource, writeModelFolder, writeSafetensors } from "espalier-rl";
+import {
+  type AdapterSource,
+  type ModelSource,
+  randomKey,
+  uniform,
+  writeModelFolder,
+  writeSafetensors,
+} from "espalier-rl";
 import { assert, describe, expect, test } from "vitest";
 import { newAdapter } from "../../../../packages/core/src/model/lora/adapter.js";
 import { openRoleAdapter } from "../../../../packages/core/src/model/open.js";
@@ -120,6 +127,19 @@ describe("saving", () => {
   });
 });
 
+test("a new adapter's values follow from its key, and other work runs while they are drawn", async () => {
+  const adapter = newAdapter(await open("tiny"), { ...NEW, rank: 8192 });
+  const [weight] = adapter.weights;
+  let hasRun = false;
+  const reader = await adapter.openWeights();
+  setImmediate(() => (hasRun = true));
+  const values = await reader.read(weight);
+  expect(hasRun).toBe(true);
+  for (const at of [0, 63, 64, values.length - 1]) {
+    expect(values[at]).toBe(Math.fround((2 * uniform(randomKey(NEW.key, weight.name), at) - 1) / 8));
+  }
+});
+
 describe("the base", () => {
   test("is named by its absolute path, and by baseCkpt once it has moved", async () => {
     const [before, after] = [copyFixture("llama"), join(scratchFolder(), "moved")];
@@ -176,6 +196,7 @@ describe("what cannot be honoured is refused by name", () => {
     [{ use_next_years_variant: true }, "use_next_years_variant"],
     [{ task_type: "TOKEN_CLS" }, "task_type: must be CAUSAL_LM or SEQ_CLS"],
     [{ lora_alpha: 0 }, "lora_alpha: must be a number above 0"],
+    [{ lora_alpha: 1e39 }, "lora_alpha: must be at most 1e9"],
     [{ r: "3" }, "r: must be a whole number"],
     [{ rank_pattern: { "(": 2 } }, "regular expression"],
     [{ revision: "v2" }, "revision v2"],

@@ -7,6 +7,7 @@ import type {
   WeightReader,
   WeightWriter,
 } from "../../contracts/model.js";
+import { eachRow } from "../../each-row.js";
 import { InputError } from "../../errors.js";
 import { type RandomKey, randomKey, uniform } from "../../random.js";
 import type { WeightSpec } from "../graph.js";
@@ -210,16 +211,21 @@ export function newAdapter(base: ModelSource, options: NewAdapterOptions): Adapt
     modules,
     hasValueHead: false,
     quantize,
-    openWeights: async () => ({ read: async (weight) => startingValues(weight, key), close: async () => {} }),
+    openWeights: async () => ({ read: (weight) => startingValues(weight, key), close: async () => {} }),
   });
   return valueHead || base.graph.hasValueHead ? adapter.withValueHead() : adapter;
 }
 
 /** As in peft: B is zero, and A is Kaiming-uniform with a slope of √5, which comes to ±1/√inputs. */
-function startingValues({ name, shape }: WeightSpec, key: RandomKey): Float32Array {
+async function startingValues({ name, shape }: WeightSpec, key: RandomKey): Promise<Float32Array> {
   const values = new Float32Array(elementCount(shape));
   if (name.endsWith(".lora_B.weight")) return values;
   const stream = randomKey(key, name);
-  const bound = 1 / Math.sqrt(shape[1]);
-  return values.map((_, index) => bound * (2 * uniform(stream, index) - 1));
+  const [rows, inputs] = shape;
+  const bound = 1 / Math.sqrt(inputs);
+  await eachRow(rows, (row) => {
+    for (let at = row * inputs; at < (row + 1) * inputs; at++)
+      values[at] = bound * (2 * uniform(stream, at) - 1);
+  });
+  return values;
 }

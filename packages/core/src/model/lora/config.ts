@@ -15,7 +15,7 @@ const MATCH_TIMEOUT_MS = 1000;
 let matcher: { script: Script; scope: Context } | undefined;
 
 const rank = z.int({ error: "must be a whole number above 0" }).positive();
-const alpha = z.number({ error: "must be a number above 0" }).positive();
+const alpha = z.number({ error: "must be a number above 0" }).positive().max(1e9, "must be at most 1e9");
 const pattern = z.string().refine(isPattern, { error: "is not a regular expression that JavaScript reads" });
 const modules = z.union([pattern, z.array(z.string())], {
   error: "must be a list of names or a regular expression",

@@ -7,6 +7,7 @@ import { INDEX_FILE, readJsonObject, WEIGHTS_FILE } from "../layout.js";
 import type { StoredQuantization } from "./quantization-config.js";
 import { weightReader } from "./reader.js";
 import { SafetensorsFile } from "./safetensors.js";
+import { stackOf } from "./stored-form.js";
 import { StoredTensors } from "./stored-tensors.js";
 
 const indexSchema = z.object({ weight_map: z.record(z.string(), z.string()) });
@@ -89,9 +90,6 @@ function withStored(reader: WeightReader, stored: StoredWeights): WeightReader {
 }
 
 function rowsOf(whole: Float32Array, weight: WeightSpec, firstRow: number, rows: number): Float32Array {
-  return whole.slice(firstRow * rowLength(weight), (firstRow + rows) * rowLength(weight));
-}
-
-function rowLength({ shape }: WeightSpec): number {
-  return shape[1] ?? 1;
+  const { inputs } = stackOf(weight);
+  return whole.slice(firstRow * inputs, (firstRow + rows) * inputs);
 }

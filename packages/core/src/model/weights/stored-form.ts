@@ -1,7 +1,8 @@
 import type { StoredForm, WeightSpec } from "../graph.js";
+import { elementCount } from "./safetensors.js";
 
 /** A weight as `experts` matrices of `[outputs, inputs]`. Each number of a vector counts as a row. */
-export interface Stack {
+interface Stack {
   readonly experts: number;
   readonly outputs: number;
   readonly inputs: number;
@@ -44,7 +45,6 @@ export function joinedRow({ part }: Pick<StoredForm, "part">, outputs: number, r
 
 /** Throws if a model adapter describes storage that cannot be, or that could not be saved. */
 export function checkStorage(weights: readonly WeightSpec[]): void {
-  const product = (shape: readonly number[]) => shape.reduce((all, side) => all * side, 1);
   const takenBy = new Map<string, WeightSpec[]>();
   for (const weight of weights) {
     const refuse = (problem: string) => new Error(`The weight "${weight.name}" ${problem}.`);
@@ -55,7 +55,8 @@ export function checkStorage(weights: readonly WeightSpec[]): void {
       if (isPerExpert(form) && weight.experts === undefined)
         throw refuse("has a * in a name, but no experts");
       if (
-        product(tensorShape(weight, form)) !== product(tensorShape(weight, { ...form, shape: undefined }))
+        elementCount(tensorShape(weight, form)) !==
+        elementCount(tensorShape(weight, { ...form, shape: undefined }))
       ) {
         throw refuse(`does not fill the shape [${form.shape}]`);
       }

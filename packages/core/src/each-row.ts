@@ -1,12 +1,5 @@
 import { setImmediate as breathe } from "node:timers/promises";
 
-/** Rows of pixels, each as three bytes: red, green and blue. */
-export interface Raster {
-  readonly width: number;
-  readonly height: number;
-  readonly data: Uint8Array | Uint8ClampedArray;
-}
-
 const BREATH_MS = 4;
 
 /** Does some work for each row, and lets other requests and episodes run every few milliseconds. */
