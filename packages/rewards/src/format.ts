@@ -1,8 +1,8 @@
 import { inject } from "tsyringe";
 import { z } from "zod";
 import { type Episode, InputError, PluginOptions, type Reward, reward } from "../../core/src/index.js";
+import { findBoxes } from "./boxes.js";
 import { parseJson } from "./json.js";
-import { findBoxes } from "./math/boxes.js";
 import { nameList } from "./names.js";
 import { Pattern, patternOptions } from "./pattern.js";
 import { replyParts } from "./reply.js";

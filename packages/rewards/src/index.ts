@@ -7,7 +7,8 @@ export { Format } from "./format.js";
 export { LlmJudge } from "./judge/llm-judge.js";
 export { LlmRank } from "./judge/llm-rank.js";
 export { Length } from "./length.js";
-export { type MathOptions, MathReward, matchesMathAnswer } from "./math/index.js";
+export { type MathOptions, matchesMathAnswer } from "./math/match.js";
+export { MathReward } from "./math/reward.js";
 export { ToolUseReward } from "./tool-use.js";
 
 declare module "../../core/src/index.js" {

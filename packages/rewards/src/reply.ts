@@ -1,8 +1,8 @@
 import type { Episode } from "../../core/src/index.js";
-import { outsideThinking } from "./math/thinking.js";
+import { outsideThinking } from "./thinking.js";
 
 /** An episode's last reply, in the same form whether or not its model's template sets thinking apart. */
-export interface ReplyParts {
+interface ReplyParts {
   readonly thinking: string;
   /** What lies outside the thinking. It is empty if that never ends. */
   readonly answer: string;

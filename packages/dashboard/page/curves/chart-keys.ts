@@ -4,7 +4,7 @@ import { type Line, nearest, placeOf, readingOf, type StepRange, stepsOfAll } fr
 import { scaled, zoomTo } from "./zoom.js";
 
 /** What the keys of one chart act on. */
-export interface KeyTarget {
+interface KeyTarget {
   readonly chart: string;
   readonly lines: readonly Line[];
   readonly range: StepRange;

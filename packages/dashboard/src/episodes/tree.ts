@@ -13,7 +13,7 @@ const LABEL_TOKENS = 120;
 type Member = TreeSequence & Pick<LoggedSequence, "images">;
 
 /** How to read a group's tree. */
-export interface TreeSettings {
+interface TreeSettings {
   /** The episode that is being looked at, which is in the tree however large the group is. */
   readonly line: number;
   /** The roles that have an adapter of their own. */

@@ -10,7 +10,7 @@ import type { ServedRun } from "../served-run.js";
 const KEPT_VOCABULARIES = 4;
 
 /** A run's vocabulary, or why its tokens can only be shown as ids. */
-export interface LoadedVocabulary {
+interface LoadedVocabulary {
   readonly vocabulary?: Vocabulary;
   readonly tokenizerProblem?: string;
 }

@@ -1,5 +1,6 @@
+import { type Box, findBoxes } from "../boxes.js";
 import { parseJson } from "../json.js";
-import { type Box, findBoxes } from "./boxes.js";
+import { outsideThinking } from "../thinking.js";
 import {
   isAfterthought,
   lastQuantity,
@@ -11,7 +12,6 @@ import {
   WINDOW,
   withoutCircumstances,
 } from "./prose.js";
-import { outsideThinking } from "./thinking.js";
 
 // These patterns see the whole reply, on the main thread, so each of their repetitions is bounded.
 const MARKERS = [

@@ -9,7 +9,7 @@ export interface List {
 }
 
 /** Things in order: a tuple, an interval, a ratio, or a matrix as a list of rows. */
-export interface Ordered {
+interface Ordered {
   readonly kind: "ordered";
   /** Such as `(]` or `:`. */
   readonly brackets: string;

@@ -2,7 +2,7 @@ import type { Decimal } from "decimal.js";
 import { Complex, NoValue, Real } from "./complex.js";
 
 /** An exact fraction with a positive denominator. It is not reduced, which would cost more than it saves. */
-export interface Rational {
+interface Rational {
   readonly top: bigint;
   readonly bottom: bigint;
 }

@@ -3,7 +3,7 @@ import { LETTER } from "./expression.js";
 import { identical, isConstant } from "./identity.js";
 
 /** What a relation says of one unknown: its value, or the interval in which it lies. */
-export interface Solution {
+interface Solution {
   /** Empty for a calculation such as `3 + 4 = 7`. */
   readonly name: string;
   readonly value: Answer;

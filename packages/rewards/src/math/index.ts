@@ -1,2 +1,0 @@
-export { type MathOptions, matchesMathAnswer } from "./match.js";
-export { MathReward } from "./reward.js";
