@@ -84,6 +84,11 @@ def write_parquet():
     many = [dict(prompt=f"p{n}", lists=[n % 7] * (n % 4) if n % 5 else None) for n in range(1100)]
     pages = dict(data_page_size=256, write_batch_size=64, compression="zstd", write_statistics=False)
     pq.write_table(pa.Table.from_pylist(many), OUT / "pages.parquet", **pages)
+    # Uncompressed, so that damage reaches the decoders of each encoding.
+    mixed = [dict(prompt=f"p{n % 5}", number=n * n, text=f"text {n}", flags=[n % 3 == 0] * (n % 3)) for n in range(40)]
+    encodings = dict(number="DELTA_BINARY_PACKED", text="DELTA_BYTE_ARRAY")
+    plain = dict(compression="none", use_dictionary=["prompt"], column_encoding=encodings, write_statistics=False)
+    pq.write_table(pa.Table.from_pylist(mixed), OUT / "plain.parquet", store_schema=False, **plain)
 
 
 def load(files, card=None, config=None, **options):

@@ -145,7 +145,7 @@ function substitute(messages: Message[], variables: Record<string, string>): Mes
       typeof content === "string"
         ? fill(content)
         : content.map((part) =>
-            part.type === "text" && part.text ? { ...part, text: fill(part.text) } : part,
+            part.type === "text" && typeof part.text === "string" ? { ...part, text: fill(part.text) } : part,
           );
     return { ...message, content: filled } as Message;
   });

@@ -29,8 +29,7 @@ export interface LoadTasksOptions {
 }
 
 /** How to stream tasks. With `onProblem`, a bad row is left out and reading goes on. */
-export type StreamTasksOptions = LoadTasksOptions &
-  Pick<SourceOptions, "onProblem" | "onTransfer" | "offline">;
+type StreamTasksOptions = LoadTasksOptions & Pick<SourceOptions, "onProblem" | "onTransfer" | "offline">;
 
 /** A field of a task's metadata that holds messages. Throws an `InputError` that names the row if not. */
 export function messagesIn(task: Task, field: string): Message[] {

@@ -1,6 +1,7 @@
 import { posix } from "node:path";
 import { z } from "zod";
 import { InputError, messageOf } from "../../errors.js";
+import { globMatcher } from "./glob.js";
 import { type Splits, splitsByName } from "./layout.js";
 
 /** The file whose front matter may say which files are in which config and split. */
@@ -20,7 +21,7 @@ const configSchema = z.object({
 });
 
 /** A subset of a data set, as its card describes it. */
-export type CardConfig = z.output<typeof configSchema>;
+type CardConfig = z.output<typeof configSchema>;
 
 /** The configs that a card lists. `file` names it in an error. */
 export async function cardConfigs(card: string | undefined, file: string): Promise<CardConfig[]> {
@@ -61,22 +62,11 @@ export function splitsOfConfig(
   const config = configs.find(({ config_name }) => config_name === name);
   const folder = config?.data_dir ?? ".";
   const matching = (glob: string) => {
-    const pattern = globPattern(posix.join(folder, glob));
-    return files.filter((file) => pattern.test(file));
+    return files.filter(globMatcher(posix.join(folder, glob)));
   };
   if (config?.data_files) {
     return new Map(config.data_files.map(({ split, path }) => [split, path.flatMap(matching)]));
   }
   const inside = splitsByName(matching("**").map((file) => posix.relative(folder, file)));
   return new Map([...inside].map(([split, own]) => [split, own.map((file) => posix.join(folder, file))]));
-}
-
-function globPattern(glob: string): RegExp {
-  const wildcards: Record<string, string> = { "**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]" };
-  const source = glob.replace(/\*\*\/?|[*?]|\[!?[\w .-]+\]|[^\w/]/g, (token) =>
-    token.startsWith("[") && token.length > 1
-      ? token.replace("[!", "[^")
-      : (wildcards[token] ?? `\\${token}`),
-  );
-  return new RegExp(`^${source}$`);
 }

@@ -1,7 +1,7 @@
 import { InputError } from "../../errors.js";
 
 /** One term of a split such as `train[:10%]+test`. */
-export interface SplitPart {
+interface SplitPart {
   /** Undefined for the default split. */
   readonly name?: string;
   readonly from?: number;

@@ -1,12 +1,15 @@
 import type { FileHandle } from "node:fs/promises";
 import type { ColumnMetaData, RowGroup, SchemaTree } from "hyparquet";
 import { assembleColumn } from "hyparquet/src/assemble.js";
-import { parquetHeader, readPage } from "hyparquet/src/column.js";
+import { parquetHeader, type readPage } from "hyparquet/src/column.js";
 import { convert, DEFAULT_PARSERS } from "hyparquet/src/convert.js";
 import { getMaxDefinitionLevel, getTreePath, isFlatColumn } from "hyparquet/src/schema.js";
-import { compressors } from "hyparquet-compressors";
+import { type Decoder, decodePage } from "./parquet-page.js";
 
-type Decoder = Parameters<typeof readPage>[2];
+interface OpenFile {
+  readonly handle: FileHandle;
+  readonly bytes: number;
+}
 
 const HEADER_BYTES = 2 ** 14;
 const parsers = {
@@ -23,7 +26,7 @@ export class ParquetColumn {
   private readonly isFlat: boolean;
 
   constructor(
-    file: FileHandle,
+    file: OpenFile,
     root: SchemaTree,
     private readonly column: SchemaTree,
     group: RowGroup,
@@ -51,6 +54,7 @@ class Leaf {
   private readonly decoder: Decoder;
   private readonly definedLevel: number;
   private readonly end: number;
+  private readonly values: number;
   private offset: number;
   private dictionary?: Parameters<typeof readPage>[3];
   private page: ReturnType<typeof readPage> = { skipped: 0 };
@@ -59,16 +63,17 @@ class Leaf {
   private value = 0;
 
   constructor(
-    private readonly file: FileHandle,
+    private readonly file: OpenFile,
     chunk: ColumnMetaData,
     schemaPath: SchemaTree[],
   ) {
     const { element } = schemaPath[schemaPath.length - 1];
     const pathInSchema = chunk.path_in_schema;
     this.name = pathInSchema.join(".");
-    this.decoder = { ...chunk, pathInSchema, element, schemaPath, parsers, compressors, utf8: false };
+    this.decoder = { ...chunk, pathInSchema, element, schemaPath, parsers, utf8: false };
     this.definedLevel = getMaxDefinitionLevel(schemaPath);
     this.offset = Number(chunk.dictionary_page_offset || chunk.data_page_offset);
+    this.values = Number(chunk.num_values);
     this.end = this.offset + Number(chunk.total_compressed_size);
   }
 
@@ -97,7 +102,13 @@ class Leaf {
       const header = await this.readHeader();
       const body = await this.read(header.compressed_page_size);
       this.offset += body.view.byteLength;
-      this.page = readPage(body, header, this.decoder, this.dictionary, 0);
+      this.page = decodePage(
+        new Uint8Array(body.view.buffer),
+        header,
+        this.decoder,
+        this.dictionary,
+        this.values,
+      );
       const { data = [], definitionLevels } = this.page;
       if (header.type === "DICTIONARY_PAGE") {
         this.dictionary = convert(data, this.decoder);
@@ -126,9 +137,12 @@ class Leaf {
   }
 
   private async read(most: number): Promise<{ view: DataView; offset: number }> {
-    const bytes = new Uint8Array(Math.min(most, this.end - this.offset));
-    const { bytesRead } = await this.file.read(bytes, 0, bytes.length, this.offset);
-    if (bytesRead < bytes.length) throw new Error("a column runs past the file's end");
+    const length = Math.min(most, this.end - this.offset);
+    if (!(this.offset >= 0 && length >= 0 && this.offset + length <= this.file.bytes))
+      throw new Error("a column runs past the file's end");
+    const bytes = new Uint8Array(length);
+    const { bytesRead } = await this.file.handle.read(bytes, 0, bytes.length, this.offset);
+    if (bytesRead < bytes.length) throw new Error("it became shorter while it was being read");
     return { view: new DataView(bytes.buffer), offset: 0 };
   }
 }

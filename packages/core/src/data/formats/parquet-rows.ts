@@ -19,8 +19,9 @@ export async function* readParquet(
   try {
     const metadata = await parquetMetadataAsync(await asyncBufferFromFile(path));
     const root = parquetSchema(metadata);
-    const opened = await open(path);
-    handle = opened;
+    if (root.children.length === 0) throw new Error("it has no columns");
+    handle = await open(path);
+    const opened = { handle, bytes: (await handle.stat()).size };
     let line = 0;
     for (const group of metadata.row_groups) {
       const readers = root.children.map((column) => new ParquetColumn(opened, root, column, group));

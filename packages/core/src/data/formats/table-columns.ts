@@ -6,7 +6,7 @@ const MESSAGE_LIST = /^\s*\[\s*\{\s*["'](role|content)["']\s*:/i;
 const MARKDOWN_RULE = /^\s*:?-{3,}:?\s*$/;
 /** An error value, or a long number that has been rounded for display. */
 const SPREADSHEET_DAMAGE = /^(#(NAME\?|VALUE!|REF!|DIV\/0!|NUM!|N\/A)|\d[.,]\d{1,5}E\+[1-9]\d)$/;
-const NUMBER_OR_SENTENCE = /^-?\d[\d.,]*$|\s.*[.?!]$/;
+const NUMBER_OR_SENTENCE = /^-?\d[\d.,]*$|^\S*\s.*[.?!]$/s;
 const JSON_START = /^\s*[[{]/;
 
 /** Told of what is read but looks like a mistake. Each `kind` is worth saying once. */
@@ -27,7 +27,8 @@ export class TableColumns {
     this.names = names.slice(0, names.findLastIndex(Boolean) + 1);
     this.meanings = this.names.map(meaningOf);
     this.promptNames = this.names.filter((_, column) => PROMPT_FIELDS.includes(this.meanings[column] ?? ""));
-    const twice = this.names.find((name, column) => name && this.names.indexOf(name) < column);
+    const seen = new Set<string>();
+    const twice = this.names.find((name) => name && seen.size === seen.add(name).size);
     if (twice) throw new InputError(`the header has two columns named ${JSON.stringify(twice)}. Rename one.`);
     if (!this.meanings.some(Boolean) && this.names.some((name) => NUMBER_OR_SENTENCE.test(name))) {
       notice(

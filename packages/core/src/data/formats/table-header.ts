@@ -11,9 +11,14 @@ export interface TableHeader {
   readonly hasTitle: boolean;
 }
 
+/** As many as a spreadsheet has. */
+export const MOST_COLUMNS = 2 ** 14;
+
 /** How every table is cut into cells. Its reader judges stray quotes and the number of cells. */
 export const TABLE_SYNTAX: Options = {
   record_delimiter: ["\r\n", "\n", "\r"],
+  // Separators do not count against a record's size, so a row of them alone could fill the memory.
+  ignore_last_delimiters: MOST_COLUMNS + 1,
   relax_column_count: true,
   relax_quotes: true,
 };

@@ -5,7 +5,7 @@ import { meaningOf, TAUGHT_FIELDS } from "../field-names.js";
 import type { RowDecoder } from "./row-decoder.js";
 import { type Found, type ReadOptions, tooLarge } from "./stored-row.js";
 import { TableColumns } from "./table-columns.js";
-import { findHeader, TABLE_SYNTAX, type TableHeader } from "./table-header.js";
+import { findHeader, MOST_COLUMNS, TABLE_SYNTAX, type TableHeader } from "./table-header.js";
 
 const UNCLOSED = 'a cell opens with a double quote that is not closed. Write a quote inside a cell as "".';
 const BACKSLASHED = 'a quoted cell has \\" for a quote. Write a quote inside a cell as "".';
@@ -101,6 +101,7 @@ class TableReader {
 
   private take(record: readonly string[], raw: string, trims: boolean): void {
     try {
+      if (record.length > MOST_COLUMNS) throw new InputError(`the row has more than ${MOST_COLUMNS} cells.`);
       const isAscii = !/[\x80-\xff]/.test(raw);
       const cells = record.map((parsed) => {
         const cell = parsed.startsWith('"') ? judgeQuotes(parsed, raw) : parsed;
