@@ -236,7 +236,12 @@ test("uses are in the order in which the model wrote them, and many failures are
       ctx.warn("Said once.");
     },
   });
-  const uses = [..."bac"].map((id) => ({ id, name: "probe", failed: id !== "a" }));
+  const refusal = expect.stringMatching(/^Error: the arguments of "probe" are not valid JSON/);
+  const uses = [
+    { id: "b", name: "probe", failed: true, result: refusal },
+    { id: "a", name: "probe", failed: false, arguments: {}, result: expect.any(String) },
+    { id: "c", name: "probe", failed: true, result: refusal },
+  ];
   expect(episodes.map(({ toolUses }) => toolUses)).toEqual([uses, uses]);
   expect(warnings).toEqual(["Said once.", expect.stringContaining("4 of 6 tool calls failed")]);
 });

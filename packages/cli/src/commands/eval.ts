@@ -1,17 +1,38 @@
+import type { HostHooks } from "../../../core/src/commands/hooks.js";
 import { evalOptionGroups } from "../../../core/src/host.js";
 import { type EvalConfig, type EvalResult, evaluate } from "../../../core/src/index.js";
-import type { CommandDefinition } from "../command.js";
+import type { CommandContext, CommandDefinition } from "../command.js";
 import { formatColumns } from "../format.js";
+import { loadProjectEval } from "../project/eval-config.js";
 
 /** `espalier eval` */
 export const definition: CommandDefinition = {
   groups: evalOptionGroups,
-  takesPluginFlags: true,
-  async run(config: EvalConfig, { hooks, print }) {
-    const result = await evaluate(config, hooks);
-    print(result, summary(result));
+  argument: {
+    usage: "[dir]",
+    key: "dir",
+    help: "A project folder, whose settings, model and held-out rows then stand in for flags",
+  },
+  takesPluginFlags: "always",
+  async run({ dir, ...flags }: EvalConfig & { dir?: string }, context) {
+    const result = await (dir === undefined
+      ? evaluate(flags, context.hooks)
+      : evaluateProject(dir, flags, context));
+    context.print(result, summary(result));
   },
 };
+
+async function evaluateProject(dir: string, flags: Record<string, unknown>, { hooks, say }: CommandContext) {
+  const setup = { enter: true, onWarning: hooks.onWarning };
+  const { project, config, isTrainedOn } = await loadProjectEval(dir, flags, setup);
+  if (!("modelPath" in flags))
+    say(`Evaluating ${config.modelPath}, as it is before training. Name a trained model with --ckpt.`);
+  if (isTrainedOn) say("The project holds out no rows, so these are the ones that it trains on.");
+  const own: HostHooks = { ...hooks, registry: project.registry };
+  return evaluate(config, own).catch((error) => {
+    throw project.locate(error);
+  });
+}
 
 function summary(result: EvalResult): string {
   const { episodes, failedEpisodes, truncatedEpisodes, reward, interval, episodesPath, sft } = result;

@@ -22,7 +22,7 @@ export function findProject(given: string): { dir: string; file: string } {
   return { dir: path, file: file ?? join(path, CONFIG_FILES[0]) };
 }
 
-/** The project's `rewards`, `tools` or `agent` file, if it has one. */
+/** The project's `rewards`, `tools`, `agent` or `algorithm` file, if it has one. */
 export function findPluginFile(dir: string, stem: string): string | undefined {
   return PLUGIN_EXTENSIONS.map((extension) => join(dir, stem + extension)).find(existsSync);
 }

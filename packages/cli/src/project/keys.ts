@@ -51,7 +51,10 @@ const oneOrMore = z.union([text(), z.array(text()).min(1)], {
 const EXCEPTIONS: Readonly<Record<string, Partial<ConfigKey>>> = {
   runName: { path: "project_name", synonyms: unsetBy(""), fallback: "the project folder's name" },
   description: { path: "description", synonyms: unsetBy("") },
-  plugin: { path: "plugin_files", help: "Plugin files besides rewards.ts, tools.ts and agent.ts" },
+  plugin: {
+    path: "plugin_files",
+    help: "Plugin files besides rewards.ts, tools.ts, agent.ts and algorithm.ts",
+  },
   plugins: { path: "plugins", help: "Each plugin's options, under its name" },
   evals: { path: "evals", help: "Tasks to evaluate on while training" },
   datasetPath: { path: "data.train_file" },

@@ -10,6 +10,7 @@ import { portingAdvice } from "./python-files.js";
 /** The files that need not be named, with the kind that each may default-export and the option for that. */
 const OWN_FILES: readonly { stem: string; kind?: PluginKind; option?: string }[] = [
   { stem: "tools" },
+  { stem: "algorithm" },
   { stem: "agent", kind: "agent", option: "agentFn" },
   { stem: "rewards", kind: "reward", option: "rewardFnPath" },
 ];

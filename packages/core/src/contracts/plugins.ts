@@ -75,7 +75,7 @@ export interface AgentTrajectoryTurn {
 
 /** A turn whose request and response were rebuilt from the proxy's record. */
 export interface EpisodeTurn extends AgentTrajectoryTurn {
-  response: ChatCompletion;
+  response: ChatCompletion & Required<Pick<ChatCompletion, "usage">>;
   messages: Message[];
   /** True if the starting weights took the turn. */
   frozen?: boolean;

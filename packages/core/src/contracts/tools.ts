@@ -62,6 +62,10 @@ export interface EpisodeTools {
 export interface ToolUse {
   readonly id: string;
   readonly name: string;
+  /** As the model wrote them, before the tool's schema. Absent if they were no JSON object, or the tool is unknown. */
+  readonly arguments?: Readonly<Record<string, unknown>>;
+  /** The text that answered the call, an error's too. Absent if the episode ended first. */
+  readonly result?: string;
   /** True if the tool was unknown, its arguments were wrong, or it threw or timed out. */
   readonly failed: boolean;
   /** If a plugin file threw, its name and line, such as `tools.ts:12`. The model is not shown this. */

@@ -1,4 +1,3 @@
-import type { ChatCompletion } from "openai/resources/chat/completions";
 import { z } from "zod";
 import type { AgentTrajectoryTurn, EpisodeTurn } from "../contracts/plugins.js";
 import { InputError } from "../errors.js";
@@ -98,7 +97,7 @@ function choicesOf(log: TurnLog, responseId: string): CompletionRecord[] {
 }
 
 /** The response whose choices these records are. */
-export function responseOf(model: string, records: readonly CompletionRecord[]): ChatCompletion {
+export function responseOf(model: string, records: readonly CompletionRecord[]): EpisodeTurn["response"] {
   const { role, frozen } = records[0];
   return {
     id: records[0].id,

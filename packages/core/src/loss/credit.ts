@@ -56,7 +56,7 @@ export function creditTokens(groups: readonly FilteredGroup[], context: CreditCo
   const sequences: SampledSequence[] = [];
   const tracks: Track[] = [];
   const episodes = groups.flatMap((group, index) => {
-    const kept = new Set(keptEpisodes(group));
+    const kept = new Set<EpisodeResult>(keptEpisodes(group));
     return group.episodes.map((result, member): CreditedEpisode => {
       if (!kept.has(result)) return leftOut(result, group);
       const rewards = turnRewards(result);

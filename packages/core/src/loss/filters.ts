@@ -10,9 +10,16 @@ export interface FilteredGroup extends EpisodeGroup {
 const TRUNCATED = "truncated";
 const EQUAL_REWARDS = "equal rewards";
 
+/** An episode that is trained on, and so has a reward. */
+export interface KeptEpisode extends EpisodeResult {
+  reward: number;
+}
+
 /** The episodes of a group that are trained on: those that have a reward, and that no filter dropped. */
-export function keptEpisodes({ episodes, dropped }: FilteredGroup): EpisodeResult[] {
-  return episodes.filter((episode) => episode.reward !== null && !dropped?.has(episode));
+export function keptEpisodes({ episodes, dropped }: FilteredGroup): KeptEpisode[] {
+  return episodes.filter(
+    (episode): episode is KeptEpisode => episode.reward !== null && !dropped?.has(episode),
+  );
 }
 
 /** Samples a group per task and filters it. Refills follow the step's own groups, dropped ones included. */

@@ -4,14 +4,20 @@ import { InputError } from "../errors.js";
 import type { Algorithm, CreditSettings, StepBatch, StepContext } from "./algorithm.js";
 import { creditTurns, type TurnAdvantages } from "./credit.js";
 import { averageOf } from "./declared.js";
-import { type FilteredGroup, filterMetrics, keptEpisodes, sampleFiltered } from "./filters.js";
+import {
+  type FilteredGroup,
+  filterMetrics,
+  type KeptEpisode,
+  keptEpisodes,
+  sampleFiltered,
+} from "./filters.js";
 import { averageLoss, type TokenBatch } from "./token-batch.js";
 import { turnReturns } from "./turn-returns.js";
 import { warnIfOrderFollowsTiming } from "./turn-timing.js";
 import type { Vec } from "./vec.js";
 
 export { creditTokens, type TokenCredit, type Track, type TurnAdvantages } from "./credit.js";
-export { type FilteredGroup, keptEpisodes } from "./filters.js";
+export { type FilteredGroup, type KeptEpisode, keptEpisodes } from "./filters.js";
 export { turnRewards } from "./turn-returns.js";
 
 /**
@@ -57,7 +63,7 @@ export abstract class PolicyGradient implements Algorithm {
   }
 
   /** For each of a group's kept episodes, the advantage of each turn. By default, from `advantages`. */
-  turnAdvantages(group: readonly EpisodeResult[], settings?: CreditSettings): readonly TurnAdvantages[] {
+  turnAdvantages(group: readonly KeptEpisode[], settings?: CreditSettings): readonly TurnAdvantages[] {
     const gamma = settings?.turnGamma;
     const credit = group.map(({ turns }) => turns.map((): number | null => null));
     // Each role is compared only with itself, or the two sides of a zero-sum game would cancel.
@@ -110,7 +116,7 @@ function checkedAdvantages(algorithm: PolicyGradient, rewards: number[], taskId:
 
 function checkedTurnAdvantages(
   algorithm: PolicyGradient,
-  kept: readonly EpisodeResult[],
+  kept: readonly KeptEpisode[],
   settings: CreditSettings,
 ): [EpisodeResult, TurnAdvantages][] {
   if (kept.length === 0) return [];

@@ -79,6 +79,10 @@ export const frozenModelOptions = {
 const evalDataOptions = {
   datasetPath: dataOptions.datasetPath,
   split: dataOptions.split,
+  valSplit: option(validationOptions.valSplit, {
+    value: "X",
+    help: "Play only the rows that training with this share and --seed holds out",
+  }),
   batchSize: option(count().default(256), { value: "N", help: "Tasks held in memory at once" }),
   nSamples: option(count().default(1), infoOf(dataOptions.nSamples)),
   passThreshold,

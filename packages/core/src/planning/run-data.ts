@@ -4,7 +4,7 @@ import { contentRank, holdOut, rankSet } from "../data/hold-out.js";
 import { filterTasks, type TaskList, taskAt } from "../data/task-list.js";
 import type { StoredTasks } from "../data/task-store.js";
 import { describeTask } from "../data/tasks.js";
-import { type TrainOptions, trainOptions } from "../options/commands.js";
+import { type EvalOptions, evalOptions, type TrainOptions, trainOptions } from "../options/commands.js";
 import { OptionError } from "../options/parse.js";
 import type { Checking } from "./checking.js";
 import { readRows } from "./read-rows.js";
@@ -23,6 +23,28 @@ export interface RunData {
 
 /** Checks a chunk of the rows to train and validate on, or of an eval set. */
 export type ChunkCheck = (chunk: readonly Task[], use: "training" | "eval") => Promise<void>;
+
+const tooFewToSplit = (name: (key: "valSplit" | "datasetPath") => string): string =>
+  `${name("valSplit")} needs at least 2 different rows, and ${name("datasetPath")} has 1.`;
+
+/** Reads the rows of an evaluation. With `valSplit`, it keeps those that `loadRunData` would hold out. */
+export async function loadEvalData(
+  checking: Checking,
+  options: EvalOptions,
+  check: (chunk: readonly Task[]) => Promise<void>,
+): Promise<TaskList> {
+  const { datasetPath: path, valSplit, seed } = options;
+  const ranks = new Column();
+  const tasks = await readRows(checking, { ...options, path }, (chunk) => {
+    if (valSplit !== undefined) for (const task of chunk) ranks.push(contentRank(task, seed));
+    return check(chunk);
+  });
+  if (valSplit === undefined || checking.problems.count > 0) return tasks;
+  const { values } = ranks;
+  const isHeld = holdOut(values, valSplit);
+  if (!isHeld) throw new OptionError(evalOptions, tooFewToSplit);
+  return filterTasks(tasks, (row) => isHeld(values[row]));
+}
 
 /**
  * Reads the rows to train on and the eval sets, and reads or holds out the rows to validate on. `recorded`
@@ -69,11 +91,7 @@ export async function loadRunData(
   let isHeld: ((rank: number) => boolean) | undefined = val && rankSet(val.ranks);
   if (valSplit !== undefined) {
     isHeld = holdOut(ranks, valSplit);
-    if (!isHeld) {
-      refuse(
-        (name) => `${name("valSplit")} needs at least 2 different rows, and ${name("datasetPath")} has 1.`,
-      );
-    }
+    if (!isHeld) refuse(tooFewToSplit);
   }
   const where = (test: (rank: number) => boolean) => filterTasks(dataset, (row) => test(ranks[row]));
   const held: TaskList = isHeld ? where(isHeld) : [];

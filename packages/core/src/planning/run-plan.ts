@@ -31,9 +31,8 @@ import { checkOptions } from "./check-options.js";
 import { Checking } from "./checking.js";
 import { refuseContradictions } from "./contradictions.js";
 import { givenFlags } from "./idle-flags.js";
-import { readRows } from "./read-rows.js";
 import { buildAlgorithm, warnOfOtherAlgorithms, withAlgorithmDefaults } from "./run-algorithm.js";
-import { type ChunkCheck, loadRunData, type RunData } from "./run-data.js";
+import { type ChunkCheck, loadEvalData, loadRunData, type RunData } from "./run-data.js";
 import { type Workload, WorkloadCheck } from "./workload.js";
 
 /** All of a run that is known, and has been checked, before any model is loaded. */
@@ -77,8 +76,7 @@ export async function planEvaluation(
   if (!options) throw checking.problems.toError();
   await checking.problems.attempt(() => refuseUnmetFlags(model, options.plugins));
   const episodes = new WorkloadCheck(checking, options);
-  const source = { ...options, path: options.datasetPath };
-  const tasks = await readRows(checking, source, (chunk) => episodes.check(chunk));
+  const tasks = await loadEvalData(checking, options, (chunk) => episodes.check(chunk));
   const workload = await episodes.finish(tasks, true);
   checking.problems.throwIfAny();
   checking.rowWarnings.flush(tasks.length);

@@ -12,7 +12,7 @@ import { PromptSizes } from "./prompt-sizes.js";
 /** The options that `train` and `evaluate` share. */
 type EpisodeFlags = Omit<
   EvalOptions,
-  "datasetPath" | "loraRoles" | "passThreshold" | "saveSft" | "saveEpisodes"
+  "datasetPath" | "valSplit" | "loraRoles" | "passThreshold" | "saveSft" | "saveEpisodes"
 >;
 
 /** The tasks that a command may play, and how to run their episodes. */

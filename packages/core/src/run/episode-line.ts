@@ -51,7 +51,10 @@ function lineOf(episode: CreditedEpisode, members: CreditedEpisode[], group: num
     ...(hasNamedRole(result) && { roleRewards }),
     advantage,
     info,
-    ...(result.toolUses.length > 0 && { toolUses: result.toolUses }),
+    // The messages have the arguments and the results.
+    ...(result.toolUses.length > 0 && {
+      toolUses: result.toolUses.map(({ id, name, failed, thrownAt }) => ({ id, name, failed, thrownAt })),
+    }),
     turns: result.turns.length,
     responseTokens: responseTokensOf(result),
     truncated,

@@ -115,11 +115,16 @@ export class Toolbox {
       const text = scrubRow(this.supply.scrub(failureText(error))).replace(/^Error: /, "");
       content = capped(`Error: ${text}`, maxResponseBytes);
     }
+    call.result =
+      typeof content === "string"
+        ? content
+        : content.map((part) => (part.type === "text" ? part.text : "")).join("");
     // The client's types allow a tool's message only text, though it sends any part.
     return { role: "tool", tool_call_id: call.id, content } as ChatCompletionToolMessageParam;
   }
 
-  private async run({ name, input }: MadeCall): Promise<unknown> {
+  private async run(made: MadeCall): Promise<unknown> {
+    const { name, input } = made;
     const offered = this.offered.find((tool) => tool.name === name);
     if (!offered) {
       const names = this.offered.map((tool) => tool.name).join(", ");
@@ -127,6 +132,8 @@ export class Toolbox {
       throw new Error(`unknown tool ${JSON.stringify(name)}. ${others}`);
     }
     const given = readArguments(name, input);
+    // A copy, since the tool may change what it is given.
+    made.arguments = copyData(given);
     const { registry, timeoutSeconds } = this.supply;
     const { sourced } = offered;
 

@@ -5,6 +5,8 @@ import { commonest } from "../group-by.js";
 /** A call to `ctx.tools`, with the arguments as they were written. */
 export interface MadeCall extends ToolUse {
   readonly input?: unknown;
+  arguments?: ToolUse["arguments"];
+  result?: string;
   failed: boolean;
   thrownAt?: string;
 }
@@ -24,10 +26,10 @@ export function toolUsesOf(
 ): ToolUse[] {
   const written = turns.flatMap(({ records }) => records.flatMap(({ reply }) => reply.tool_calls ?? []));
   const places = new Map(written.map(({ id }, place) => [id, place]));
-  const placed = calls.map(({ id, name, input, failed, thrownAt }) => ({
-    use: { id, name, failed, ...(thrownAt && { thrownAt }) },
-    place: places.get(id) ?? written.length,
-    content: raced ? `${name} ${input} ${failed}` : "",
+  const placed = calls.map(({ input, ...use }) => ({
+    use,
+    place: places.get(use.id) ?? written.length,
+    content: raced ? `${use.name} ${input} ${use.failed}` : "",
   }));
   placed.sort((a, b) => a.place - b.place || Number(a.content > b.content) - Number(a.content < b.content));
   return placed.map(({ use }) => use);
@@ -36,13 +38,9 @@ export function toolUsesOf(
 /** A warning, if most of these episodes' tool calls failed. */
 export function failingCallsWarning(episodes: readonly EpisodeResult[]): string | undefined {
   const calls = episodes.reduce((count, { toolUses }) => count + toolUses.length, 0);
-  const answers = episodes.flatMap(({ toolUses, messages }) =>
-    toolUses.flatMap(({ id, name, failed }) => {
-      if (!failed) return [];
-      const answer = messages.find((message) => message.role === "tool" && message.tool_call_id === id);
-      return typeof answer?.content === "string" ? `"${name}": ${answer.content}` : `a call to "${name}"`;
-    }),
-  );
+  const answers = episodes
+    .flatMap(({ toolUses }) => toolUses.filter(({ failed }) => failed))
+    .map(({ name, result }) => (result === undefined ? `a call to "${name}"` : `"${name}": ${result}`));
   if (calls < FEWEST_CALLS || answers.length <= calls / 2) return undefined;
   const alike = commonest(answers, String);
   const shown = alike[0].replace(/\s+/g, " ").slice(0, SHOWN_CHARACTERS);
