@@ -8,6 +8,7 @@ import { installPython, peerFile } from "./peers/install.js";
 import { pyTorchEnv } from "./peers/pytorch.js";
 import { randomModelFolder } from "./random-model.js";
 import { median } from "./report.js";
+import { markdownTable } from "./script.js";
 import { MIXTURE_SHAPES, type Shape } from "./shape.js";
 import { describeSetup } from "./side-by-side.js";
 
@@ -59,7 +60,7 @@ export function formatMixtures(comparison: Awaited<ReturnType<typeof compareMixt
   ]);
   return [
     `${cpu}; ${threads} threads; seconds for ${tokens} tokens, forward and then forward and backward\n`,
-    ...[head, head.map(() => "---"), ...body].map((cells) => `| ${cells.join(" | ")} |`),
+    markdownTable(head, body),
     `\nThe most experts take ${slowdown.toFixed(2)} times as long as the fewest (bound ${MOST_SLOWDOWN}).`,
   ].join("\n");
 }

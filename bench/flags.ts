@@ -1,7 +1,7 @@
-import { homedir } from "node:os";
-import { join, resolve } from "node:path";
+import { resolve } from "node:path";
 import { InputError } from "espalier-rl";
-import { splitFlags } from "./split-flags.js";
+import { peersCache } from "./peers/install.js";
+import { splitFlags } from "./script.js";
 import { WORKLOADS } from "./workloads.js";
 
 /** What `--help` prints. */
@@ -78,7 +78,6 @@ export function parseFlags(args: string[]) {
   const theirs = Boolean(given.peers || given["peers-only"] || serving);
   if (given["llama-cpp"] !== undefined && !theirs)
     throw new InputError("--llama-cpp needs --peers or --serving.");
-  const cacheHome = process.env.XDG_CACHE_HOME || join(homedir(), ".cache");
   return {
     ours: !given["peers-only"],
     theirs,
@@ -90,7 +89,7 @@ export function parseFlags(args: string[]) {
     threads: count("threads", given.threads),
     dtype,
     llamaCpp: given["llama-cpp"] && resolve(given["llama-cpp"]),
-    cache: resolve(given.cache || join(cacheHome, "espalier", "peers")),
+    cache: resolve(given.cache || peersCache()),
     limits,
     serving,
     experts,

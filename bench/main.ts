@@ -1,9 +1,9 @@
-import { InputError } from "espalier-rl";
 import { parseFlags, USAGE } from "./flags.js";
 import { formatReport } from "./report.js";
+import { runScript } from "./script.js";
 import { runSideBySide } from "./side-by-side.js";
 
-try {
+await runScript(async () => {
   const flags = parseFlags(process.argv.slice(2));
   if (flags.help) {
     console.log(USAGE);
@@ -25,8 +25,4 @@ try {
     const report = await runSideBySide(flags);
     console.log(flags.json ? JSON.stringify(report) : formatReport(report));
   }
-} catch (error) {
-  if (!(error instanceof InputError)) throw error;
-  console.error(error.message);
-  process.exitCode = 2;
-}
+});

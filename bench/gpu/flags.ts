@@ -1,6 +1,6 @@
 import { resolve } from "node:path";
 import { InputError } from "espalier-rl";
-import { splitFlags } from "../split-flags.js";
+import { splitFlags } from "../script.js";
 import { BENCHMARKS } from "./workloads.js";
 
 /** The stages that time nothing, and so may run at once. */

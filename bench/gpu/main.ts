@@ -1,9 +1,9 @@
-import { InputError } from "espalier-rl";
+import { runScript } from "../script.js";
 import { GpuCheck } from "./check.js";
 import { parseFlags, USAGE } from "./flags.js";
 import { formatReport } from "./report.js";
 
-try {
+await runScript(async () => {
   const flags = parseFlags(process.argv.slice(2));
   if (flags.help) {
     console.log(USAGE);
@@ -12,8 +12,4 @@ try {
     console.log(`\n${formatReport(report)} The report is ${flags.out}`);
     if (!report.passed) process.exitCode = 1;
   }
-} catch (error) {
-  if (!(error instanceof InputError)) throw error;
-  console.error(error.message);
-  process.exitCode = 2;
-}
+});

@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { readFile, rm, writeFile } from "node:fs/promises";
+import { homedir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { InputError } from "espalier-rl";
@@ -14,6 +15,11 @@ export const LLAMA_CPP_VERSION = `b${RELEASE} from conda-forge${CAVEAT}`;
 
 /** Installers write to stderr, so that stdout holds only the result. */
 const install = execa({ stdin: "ignore", stdout: 2, stderr: 2 });
+
+/** Where the peers are installed, unless a flag says otherwise. */
+export function peersCache(): string {
+  return join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "espalier", "peers");
+}
 
 /** The path of a file in this folder. */
 export function peerFile(name: string): string {

@@ -3,6 +3,7 @@ import type { Flags } from "../flags.js";
 import { prepareLlamaCpp } from "../peers/llama-cpp.js";
 import { randomModelFolder } from "../random-model.js";
 import { median } from "../report.js";
+import { markdownTable } from "../script.js";
 import { describeSetup } from "../side-by-side.js";
 import { type Load, measureAlone, measureCrowd, measureStall } from "./loads.js";
 import { type LlamaSettings, type Server, startEspalier, startLlama, withServer } from "./servers.js";
@@ -70,7 +71,7 @@ export function formatComparison(comparison: Awaited<ReturnType<typeof compareSe
   return [
     `${shape}; ${cpu}; ${threads} threads; ${load.clients} clients, ${load.promptTokens} + ${load.newTokens} tokens`,
     `llama.cpp ${peer.version}: ${labelOf(peer.settings)}\n`,
-    ...[head, head.map(() => "---"), ...rows].map((cells) => `| ${cells.join(" | ")} |`),
+    markdownTable(head, rows),
     `\nEspalier has ${ratio.toFixed(2)} times llama.cpp's throughput (target 1).`,
   ].join("\n");
 }

@@ -1,7 +1,7 @@
 import { InputError } from "espalier-rl";
 import { z } from "zod";
 import { holds } from "../limits/check.js";
-import { splitFlags } from "../split-flags.js";
+import { runScript, splitFlags } from "../script.js";
 import { type SoakSettings, soak } from "./soak.js";
 
 const USAGE = `Usage: npx jiti bench/soak/main.ts [flags] [-- flags of espalier serve]
@@ -20,15 +20,11 @@ function settingsOf(args: string[]): SoakSettings {
   return { ...data, serveFlags: args.slice(end + 1) };
 }
 
-try {
+await runScript(async () => {
   for (const reading of Object.values(await soak(settingsOf(process.argv.slice(2))))) {
     const { what, value, unit, must, bound, detail } = reading;
     const figures = `${Number(value.toFixed(3))}${unit} (${must} ${bound}${unit})`;
     console.log(`${holds(reading) ? "ok  " : "FAIL"}  ${what}: ${figures}\n      ${detail}`);
     if (!holds(reading)) process.exitCode = 1;
   }
-} catch (error) {
-  if (!(error instanceof InputError)) throw error;
-  console.error(error.message);
-  process.exitCode = 2;
-}
+});

@@ -1,14 +1,14 @@
 import { mkdtemp, readFile, rm } from "node:fs/promises";
-import { homedir, tmpdir } from "node:os";
+import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Command } from "commander";
 import { messageOf, Trainer } from "espalier-rl";
 import { execa } from "execa";
+import { peersCache } from "../peers/install.js";
 import { checkLearning } from "./learning.js";
 import { SkyRl } from "./skyrl.js";
 
-const CACHE_HOME = process.env.XDG_CACHE_HOME || join(homedir(), ".cache");
 const SUITE = ["test/backends/conformance.test.ts", "test/backends/conformance-adapters.test.ts"];
 
 const flags = new Command("npm run check:tinker --")
@@ -17,7 +17,7 @@ const flags = new Command("npm run check:tinker --")
   .option("--write-model <DIR>", "only write tiny to a folder, for such a server")
   .option("--skyrl <VERSION>", "the release to install", "0.4.0")
   .option("--python <PYTHON>", "the Python for SkyRL, as uv takes it: a version or a path", "3.12")
-  .option("--cache <DIR>", "where SkyRL is installed", join(CACHE_HOME, "espalier", "peers"))
+  .option("--cache <DIR>", "where SkyRL is installed", peersCache())
   .parse()
   .opts<{ url?: string; writeModel?: string; skyrl: string; python: string; cache: string }>();
 
