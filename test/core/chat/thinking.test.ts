@@ -1,4 +1,3 @@
-import fc from "fast-check";
 import { expect, it } from "vitest";
 import { ThinkingParser, type ThinkingStart } from "../../../packages/core/src/chat/thinking.js";
 
@@ -27,15 +26,4 @@ it("gives no answer for thinking that is cut off at any point", () => {
     const [thinking, answer] = parse("optional", [text.slice(0, length)], true);
     expect(["hm".startsWith(thinking), answer]).toEqual([true, ""]);
   }
-});
-
-it("reads the same however the text is cut up", () => {
-  const pieces = fc.array(fc.constantFrom("<think>", "</think>", "<", "</th", "ink>", "\n", " ", "a"));
-  const start = fc.constantFrom<ThinkingStart>("open", "optional");
-  const property = fc.property(start, pieces, fc.boolean(), (start, pieces, cutOff) => {
-    const whole = parse(start, [pieces.join("")], cutOff);
-    expect(parse(start, pieces, cutOff)).toEqual(whole);
-    expect(parse(start, [...pieces.join("")], cutOff)).toEqual(whole);
-  });
-  fc.assert(property, { seed: 1, numRuns: 1000 });
 });

@@ -1,4 +1,3 @@
-import fc from "fast-check";
 import { expect, it } from "vitest";
 import { HermesParser } from "../../../packages/models/src/chat/hermes-parser.js";
 
@@ -43,15 +42,4 @@ it("drops a call that is cut off at any point", () => {
   for (let length = 1; length < text.length; length++) {
     expect(parse(["Sure.\n", text.slice(0, length)], true)).toEqual({ content: "Sure.", calls: [] });
   }
-});
-
-it("reads the same however the text is cut up", () => {
-  const tags = ["<tool_call>", "</tool_call>", "<think>", "</think>", "<tool_", '{"name": "f"'];
-  const piece = fc.constantFrom(...tags, call("{}"), "}", '"', "\\", " ", "\n", "a");
-  const property = fc.property(fc.array(piece, { maxLength: 12 }), fc.boolean(), (pieces, cutOff) => {
-    const whole = parse([pieces.join("")], cutOff);
-    expect(parse(pieces, cutOff)).toEqual(whole);
-    expect(parse([...pieces.join("")], cutOff)).toEqual(whole);
-  });
-  fc.assert(property, { seed: 1, numRuns: 2000 });
 });

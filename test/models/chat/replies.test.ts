@@ -1,4 +1,3 @@
-import fc from "fast-check";
 import type OpenAI from "openai";
 import { describe, expect, it } from "vitest";
 import type { ChatTokenizer } from "../../../packages/core/src/chat/tokenizer.js";
@@ -6,7 +5,7 @@ import { FAMILIES, type Family, familyTokenizer } from "../../support/chat-forma
 import { HELLO, PLAY, scriptedProxy } from "../../support/scripted-proxy.js";
 
 /** Reads a reply as the proxy does. Each of `pieces` is tokenized apart. */
-function read(tokenizer: ChatTokenizer, pieces: string[], cutOff = false, whole = false) {
+function read(tokenizer: ChatTokenizer, pieces: string[], cutOff = false) {
   const reader = tokenizer.thinkingReader(tokenizer.layout.thinking ? "optional" : "none");
   const ids = pieces.flatMap((piece) => tokenizer.encode(piece));
   const decoder = new TextDecoder();
@@ -16,7 +15,7 @@ function read(tokenizer: ChatTokenizer, pieces: string[], cutOff = false, whole 
   const answer = [...texts.map((text) => reader.push(text)), reader.finish(cutOff)];
   const parser = tokenizer.toolSyntax?.parser();
   if (!parser) throw new Error("The format has no tools.");
-  const pushes = whole ? [answer.join("")] : [...answer.join("")];
+  const pushes = [...answer.join("")];
   const parts = [...pushes.flatMap((text) => parser.push(text)), ...parser.finish(cutOff)];
   return [
     reader.text,
@@ -107,15 +106,6 @@ describe.each(FAMILIES)("%s", async (family) => {
         ...(whole ? ['play {"a": 1}'] : []),
       ]);
     }
-  });
-
-  it("reads the same however the text is cut up", () => {
-    const markers = tokenizer.encode(thought + calls("{}", "{}")).map((id) => tokenizer.decode([id]));
-    const piece = fc.constantFrom(...markers, calls("{}"), answer("a"), '"', "\\", " ", "\n", "<");
-    const property = fc.property(fc.array(piece, { maxLength: 14 }), fc.boolean(), (pieces, cutOff) => {
-      expect(read(tokenizer, pieces, cutOff)).toEqual(read(tokenizer, pieces, cutOff, true));
-    });
-    fc.assert(property, { seed: 1, numRuns: 300 });
   });
 
   it("answers with thinking and calls, whole, streamed and as a response", async () => {

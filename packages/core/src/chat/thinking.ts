@@ -28,6 +28,8 @@ export class ThinkingParser implements ThinkingReader {
   /** How many pushes the block took, with its tags. */
   pushes = 0;
   private state: "start" | "thinking" | "gap" | "answer";
+  /** Space that counts only if text follows. It is apart from `held`, so that no push reads it again. */
+  private blank = "";
   private held = "";
   private seen = 0;
 
@@ -54,17 +56,24 @@ export class ThinkingParser implements ThinkingReader {
 
   /** The rest of the answer. `cutOff` says that the token limit ended the reply, which drops half a tag. */
   finish(cutOff: boolean): string {
-    if (this.state === "thinking" && !cutOff && !this.held.endsWith("\n")) this.text += this.held;
-    return this.state === "start" && !(cutOff && this.held.trim()) ? this.held : "";
+    const { blank, held } = this;
+    if (this.state === "thinking" && !cutOff && held && !held.endsWith("\n")) this.text += blank + held;
+    return this.state === "start" && !(cutOff && held) ? blank + held : "";
   }
 
   private open(): void {
     const start = this.held.trimStart();
+    this.blank += this.held.slice(0, this.held.length - start.length);
+    this.held = start;
     const { open } = this.markers;
     if (start.startsWith(open)) {
       this.held = start.slice(open.length);
+      this.blank = "";
       this.state = "thinking";
-    } else if (!open.startsWith(start)) this.state = "answer";
+    } else if (!open.startsWith(start)) {
+      this.held = this.blank + start;
+      this.state = "answer";
+    }
   }
 
   private think(): void {
@@ -72,10 +81,15 @@ export class ThinkingParser implements ThinkingReader {
     const held = this.text ? this.held : this.held.replace(/^\n+/, "");
     const { close } = this.markers;
     const end = held.indexOf(close);
-    let certain = end < 0 ? held.length - overlap(held, close) : end;
+    const untagged = end < 0 ? held.length - overlap(held, close) : end;
+    let certain = untagged;
     while (held[certain - 1] === "\n") certain--;
-    this.text += held.slice(0, certain);
-    this.held = held.slice(end < 0 ? certain : end + close.length);
+    if (certain > 0) {
+      this.text += this.blank + held.slice(0, certain);
+      this.blank = "";
+    }
+    this.blank += held.slice(certain, untagged);
+    this.held = held.slice(end < 0 ? untagged : end + close.length);
     if (end >= 0) this.state = "gap";
   }
 }

@@ -1,5 +1,5 @@
 import { overlap, type ReplyParser, type ReplyPart, type ToolSyntax } from "../../../core/src/index.js";
-import { UnquotedSearch } from "./unquoted-search.js";
+import { CallText } from "./call-text.js";
 
 /** Calls that follow the content in one section: `begin (callBegin label separator JSON callEnd)+ end`. */
 export interface CallSections {
@@ -39,10 +39,12 @@ export function sectionSyntax(sections: CallSections): ToolSyntax {
 class SectionParser implements ReplyParser {
   private state: "content" | "section" | "call" = "content";
   private buffer = "";
-  private readonly close: UnquotedSearch;
+  /** What has come in a section since its last marker, and is not the start of another. */
+  private between = "";
+  private readonly call: CallText;
 
   constructor(private readonly sections: CallSections) {
-    this.close = new UnquotedSearch(sections.callEnd);
+    this.call = new CallText(sections.callEnd);
   }
 
   push(text: string): ReplyPart[] {
@@ -56,23 +58,24 @@ class SectionParser implements ReplyParser {
     if (cutOff) return [];
     const parts: ReplyPart[] = [];
     while (this.state === "call") {
-      // Either an unbalanced quote hid the call's end, or the model ended its turn without one.
-      const close = this.buffer.indexOf(this.sections.callEnd);
-      this.closeCall(parts, close < 0 ? this.buffer.length : close);
+      const { body, rest } = this.call.endAtAnyMarker() ?? { body: this.call.take(), rest: "" };
+      this.buffer = rest;
+      this.closeCall(parts, body);
       while (this.advance(parts));
     }
-    parts.push(this.state === "content" ? this.buffer : this.buffer.trim());
+    parts.push(this.state === "content" ? this.buffer : (this.between + this.buffer).trim());
     return parts.filter((part) => part !== "");
   }
 
   /** Consumes what it can in the current state, and says whether the state changed. */
   private advance(parts: ReplyPart[]): boolean {
     const { buffer } = this;
-    const { begin, callBegin, end } = this.sections;
+    const { begin } = this.sections;
     if (this.state === "call") {
-      const close = this.close.in(buffer);
-      if (close >= 0) this.closeCall(parts, close);
-      return close >= 0;
+      const ended = this.call.push(buffer);
+      this.buffer = ended?.rest ?? "";
+      if (ended) this.closeCall(parts, ended.body);
+      return ended !== undefined;
     }
     if (this.state === "content") {
       const found = buffer.indexOf(begin);
@@ -82,26 +85,35 @@ class SectionParser implements ReplyParser {
       if (found >= 0) this.state = "section";
       return found >= 0;
     }
-    const [call, last] = [buffer.indexOf(callBegin), buffer.indexOf(end)];
-    if (call < 0 && last < 0) return false;
-    const calls = call >= 0 && (last < 0 || call < last);
-    parts.push(buffer.slice(0, calls ? call : last).trim());
-    this.buffer = buffer.slice(calls ? call + callBegin.length : last + end.length);
-    this.state = calls ? "call" : "content";
-    return true;
+    return this.advanceInSection(parts);
+  }
+
+  private advanceInSection(parts: ReplyPart[]): boolean {
+    const { buffer } = this;
+    const { callBegin, end } = this.sections;
+    for (let at = 0; at < buffer.length; at++) {
+      const calls = buffer.startsWith(callBegin, at);
+      if (!calls && !buffer.startsWith(end, at)) continue;
+      parts.push((this.between + buffer.slice(0, at)).trim());
+      this.between = "";
+      this.buffer = buffer.slice(at + (calls ? callBegin : end).length);
+      this.state = calls ? "call" : "content";
+      return true;
+    }
+    const certain = buffer.length - Math.max(overlap(buffer, callBegin), overlap(buffer, end));
+    this.between += buffer.slice(0, certain);
+    this.buffer = buffer.slice(certain);
+    return false;
   }
 
   /** One with a name is a call even if its arguments are malformed, so that the agent can say so. */
-  private closeCall(parts: ReplyPart[], close: number): void {
-    const { separator, callEnd, end } = this.sections;
-    const body = this.buffer.slice(0, close);
+  private closeCall(parts: ReplyPart[], body: string): void {
+    const { separator, end } = this.sections;
     const split = body.indexOf(separator);
     const name = split < 0 ? "" : this.sections.nameIn(body.slice(0, split).trim());
     let written = body.slice(split + separator.length).trim();
     if (written.endsWith(end)) written = written.slice(0, -end.length);
     parts.push(name ? { name, arguments: written || "{}" } : body);
-    this.buffer = this.buffer.slice(close + callEnd.length);
     this.state = "section";
-    this.close.reset();
   }
 }

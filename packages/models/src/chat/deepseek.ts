@@ -19,7 +19,10 @@ const THINKING_SWITCH = `{%- if thinking is not defined and enable_thinking is d
 {%- endif %}
 `;
 
-/** The published template ignores `tools`. This is the wording that the model was trained on. */
+/**
+ * The published template ignores `tools`. The model was trained on this exact wording, so it is quoted from
+ * the model card, https://huggingface.co/deepseek-ai/DeepSeek-V3.1, which is DeepSeek's, under the MIT licence.
+ */
 const TOOL_LIST = String.raw`{%- if tools %}
   {%- set offer = namespace(text="## Tools\nYou have access to the following tools:\n") %}
   {%- for tool in tools %}

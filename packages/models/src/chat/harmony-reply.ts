@@ -1,5 +1,5 @@
 import { overlap, type ReplyParser, type ReplyPart, type ThinkingReader } from "../../../core/src/index.js";
-import { UnquotedSearch } from "./unquoted-search.js";
+import { CallText } from "./call-text.js";
 
 const [START, CHANNEL, CONSTRAIN] = ["<|start|>", "<|channel|>", "<|constrain|>"];
 const [MESSAGE, END] = ["<|message|>", "<|end|>"];
@@ -22,7 +22,8 @@ export class HarmonyReader implements ThinkingReader {
   private state: "header" | "thinking" | "content" | "call" = "header";
   private header = "";
   private headerPushes = 0;
-  private isFirstHeader = true;
+  /** The reply's first text without its leading space, until that shows whether it is a header. */
+  private opening: string | undefined = "";
   private hasContent = false;
   /** What goes before the body's first text. */
   private due = "";
@@ -51,15 +52,17 @@ export class HarmonyReader implements ThinkingReader {
     this.headerPushes++;
     this.header += text;
     if (marker === MESSAGE) return this.openBody();
-    if (!this.isFirstHeader || /^\s*(?:t|to|to=.*|<\|.*)?$/s.test(this.header)) return "";
+    if (this.opening === undefined) return "";
+    const opening = (this.opening + text).trimStart();
+    this.opening = "to".startsWith(opening) ? opening : undefined;
+    if (this.opening !== undefined || /^(?:to=|<\|)/.test(opening)) return "";
     // A model that has not learned the format just answers.
-    this.isFirstHeader = false;
     this.state = "content";
     return this.readBody(this.header);
   }
 
   private openBody(): string {
-    this.isFirstHeader = false;
+    this.opening = undefined;
     const recipient = /(?:^|\s)to=([^\s<]+)/.exec(this.header)?.[1];
     if (recipient && recipient !== "assistant") {
       this.state = "call";
@@ -88,7 +91,7 @@ export class HarmonyReader implements ThinkingReader {
 export class HarmonyParser implements ReplyParser {
   private buffer = "";
   private inCall = false;
-  private readonly close = new UnquotedSearch(END);
+  private readonly call = new CallText(END);
 
   push(text: string): ReplyPart[] {
     this.buffer += text;
@@ -102,26 +105,24 @@ export class HarmonyParser implements ReplyParser {
         if (start < 0) return parts;
         this.inCall = true;
       }
-      const end = this.close.in(this.buffer);
-      if (end < 0) return parts;
-      parts.push(this.closeCall(end));
+      const ended = this.call.push(this.buffer);
+      this.buffer = ended?.rest ?? "";
+      if (!ended) return parts;
+      parts.push(readCall(ended.body));
+      this.inCall = false;
     }
   }
 
   /** A call's own end, `<|call|>`, ends the reply, so that is when most calls are known to be whole. */
   finish(cutOff: boolean): ReplyPart[] {
     if (!this.inCall) return this.buffer ? [this.buffer] : [];
-    return cutOff ? [] : [this.closeCall(this.buffer.length)];
+    return cutOff ? [] : [readCall(this.call.take())];
   }
+}
 
-  private closeCall(end: number): ReplyPart {
-    const call = this.buffer.slice(0, end);
-    this.buffer = this.buffer.slice(end + END.length);
-    this.inCall = false;
-    this.close.reset();
-    const body = call.indexOf(MESSAGE);
-    if (body < 0) return call;
-    const name = call.slice(CALL.length, body).replace(/^functions\./, "");
-    return { name, arguments: call.slice(body + MESSAGE.length).trim() || "{}" };
-  }
+function readCall(call: string): ReplyPart {
+  const body = call.indexOf(MESSAGE);
+  if (body < 0) return call;
+  const name = call.slice(CALL.length, body).replace(/^functions\./, "");
+  return { name, arguments: call.slice(body + MESSAGE.length).trim() || "{}" };
 }

@@ -6,7 +6,7 @@ import {
   type ReplyPart,
   type WrittenCall,
 } from "../../../core/src/index.js";
-import { UnquotedSearch } from "./unquoted-search.js";
+import { CallText } from "./call-text.js";
 
 const THINK = "<think>";
 const END_THINK = "</think>";
@@ -23,10 +23,10 @@ export const CLOSE = "</tool_call>";
 export class HermesParser implements ReplyParser {
   private state: "start" | "thinking" | "content" | "call" = "start";
   private buffer = "";
-  /** The whitespace before the open call, which is content after all if the call cannot be read. */
+  /** Whitespace that is content only if text follows it, or a call that cannot be read. */
   private gap = "";
   private afterCall = false;
-  private readonly close = new UnquotedSearch(CLOSE);
+  private readonly call = new CallText(CLOSE);
 
   push(text: string): ReplyPart[] {
     this.buffer += text;
@@ -39,12 +39,15 @@ export class HermesParser implements ReplyParser {
     const parts: ReplyPart[] = [];
     while (this.state === "call") {
       if (cutOff) return parts;
-      // Either an unbalanced quote hid the closing tag, or the model ended its turn without one.
-      const close = this.buffer.indexOf(CLOSE);
-      if (close < 0 && !parseJsonObject(this.buffer)) return [...parts, this.gap + OPEN + this.buffer];
-      this.closeCall(parts, close < 0 ? this.buffer.length : close);
+      const ended = this.call.endAtAnyMarker();
+      const body = ended?.body ?? this.call.take();
+      if (!ended && !parseJsonObject(body)) return [...parts, this.gap + OPEN + body];
+      this.buffer = ended?.rest ?? "";
+      this.closeCall(parts, body, ended ? CLOSE : "");
       while (this.advance(parts));
     }
+    this.buffer = this.gap + this.buffer;
+    this.gap = "";
     const rest = this.buffer.trim();
     const halfTag = cutOff && rest !== "" && this.state !== "thinking" && OPEN.startsWith(rest);
     if (!halfTag && (rest || !this.afterCall)) this.giveContent(parts, this.buffer.length);
@@ -57,6 +60,8 @@ export class HermesParser implements ReplyParser {
     switch (this.state) {
       case "start": {
         const start = buffer.trimStart();
+        this.gap += buffer.slice(0, buffer.length - start.length);
+        this.buffer = start;
         if (start.length < THINK.length && THINK.startsWith(start)) return false;
         this.state = start.startsWith(THINK) ? "thinking" : "content";
         return true;
@@ -72,34 +77,34 @@ export class HermesParser implements ReplyParser {
         const before = buffer.slice(0, open < 0 ? buffer.length - overlap(buffer, OPEN) : open);
         const certain = before.trimEnd().length;
         this.giveContent(parts, certain);
-        if (open < 0) return false;
-        this.gap = before.slice(certain);
-        this.buffer = buffer.slice(open + OPEN.length);
-        this.state = "call";
-        return true;
+        this.gap += before.slice(certain);
+        this.buffer = buffer.slice(open < 0 ? before.length : open + OPEN.length);
+        if (open >= 0) this.state = "call";
+        return open >= 0;
       }
       case "call": {
-        const close = this.close.in(buffer);
-        if (close >= 0) this.closeCall(parts, close);
-        return close >= 0;
+        const ended = this.call.push(buffer);
+        this.buffer = ended?.rest ?? "";
+        if (ended) this.closeCall(parts, ended.body, CLOSE);
+        return ended !== undefined;
       }
     }
   }
 
   private giveContent(parts: ReplyPart[], length: number): void {
     if (length === 0) return;
-    parts.push(this.buffer.slice(0, length));
+    parts.push(this.gap + this.buffer.slice(0, length));
+    this.gap = "";
     this.buffer = this.buffer.slice(length);
     this.afterCall = false;
   }
 
-  private closeCall(parts: ReplyPart[], close: number): void {
-    const call = readCall(this.buffer.slice(0, close).trim());
-    parts.push(call ?? this.gap + OPEN + this.buffer.slice(0, close + CLOSE.length));
-    this.buffer = this.buffer.slice(close + CLOSE.length);
+  private closeCall(parts: ReplyPart[], body: string, tag: string): void {
+    const call = readCall(body.trim());
+    parts.push(call ?? this.gap + OPEN + body + tag);
+    this.gap = "";
     this.afterCall = call !== undefined;
     this.state = "content";
-    this.close.reset();
   }
 }
 

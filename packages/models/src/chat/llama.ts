@@ -66,7 +66,8 @@ class LlamaParser implements ReplyParser {
       if (end < 0 && cutOff) return parts;
       parts.push(readCall(end < 0 ? rest : rest.slice(0, end), start));
       // The model joins several calls with semicolons.
-      rest = end < 0 ? "" : rest.slice(end).replace(/^\s*;?\s*/, "");
+      rest = end < 0 ? "" : rest.slice(end).trimStart();
+      if (rest[0] === ";") rest = rest.slice(1).trimStart();
     }
     return rest && !(cutOff && startsCall(rest)) ? [...parts, rest] : parts;
   }
