@@ -36,15 +36,27 @@ it("makes a heavy prompt elsewhere, and exactly as the tokenizer does, though it
   for (const spy of local) expect(spy).not.toHaveBeenCalled();
 });
 
-it("gives up on a prompt that takes too long, and goes on with the next", async () => {
-  const template = `{% if messages[0].name %}{% for a in range(99999) %}{% for b in range(99999) %}
-    {%- endfor %}{% endfor %}{% endif %}{{ messages[0].content }}`;
-  const tokenizer = await ChatTokenizer.load(tokenizerFiles("tiny", { "chat_template.jinja": template }));
+it("gives up on a tokenizer's pattern that backtracks for ever, and goes on with the next prompt", async () => {
+  const sound = JSON.parse((await tokenizerFiles("sentencepiece").readText("tokenizer.json")) ?? "");
+  const slow = JSON.stringify({ ...sound, pre_tokenizer: { type: "Split", pattern: { Regex: "(q+)+!" } } });
+  const tokenizer = await ChatTokenizer.load(tokenizerFiles("sentencepiece", { "tokenizer.json": slow }));
   const thread = new PromptThread(tokenizer, 2);
   onTestFinished(() => thread.close());
-  const endless = thread.prompt({ messages: [{ ...user(LONG), name: "a" }], maxTokens: 1e5 });
+  const endless = thread.prompt({ messages: [user(LONG + "q".repeat(64))], maxTokens: 1e5 });
   await expect(endless).rejects.toThrow("more than 2 seconds");
   expect(await thread.encode(LONG, 1e5)).toEqual(tokenizer.encode(LONG));
+});
+
+it("stops a template that keeps all it makes before the memory is full", async () => {
+  const template = `{% if messages[0].name %}{% set n = namespace(x=1) %}{% for i in range(99999) %}
+    {%- set n.x = namespace(last=n.x, text=messages[0].content.upper()) %}{% endfor %}{% endif %}`;
+  const tokenizer = await ChatTokenizer.load(tokenizerFiles("tiny", { "chat_template.jinja": template }));
+  const thread = new PromptThread(tokenizer, 120);
+  onTestFinished(() => thread.close());
+  const messages = [{ ...user("a".repeat(2 ** 20)), name: "a" }, ...Array(9).fill(user("a"))];
+  await expect(thread.prompt({ messages, maxTokens: 1e7 })).rejects.toThrow(
+    "stopped: it takes too much memory",
+  );
 });
 
 it("serves a long prompt on each route, and refuses one past the context", async () => {

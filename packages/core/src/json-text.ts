@@ -10,23 +10,25 @@ export interface JsonOutline {
 
 /** Measures JSON text and finds one member of its top-level object. It never throws on malformed text. */
 export function outlineJson(text: string, name?: string): JsonOutline {
-  const quotedName = name === undefined ? undefined : JSON.stringify(name);
   let depth = 0;
   let deepest = 0;
   let size = 0;
-  let lastString = 0;
+  /** Where the last string opened and closed, until a colon has taken it for a name. */
+  let [opened, closed] = [0, -1];
   let start = -1;
   let member: string | undefined;
   for (let i = 0; i < text.length; i++) {
     const char = text[i];
     if (char === '"') {
-      lastString = i;
-      i = closingQuote(text, i);
+      opened = i;
+      closed = closingQuote(text, i);
+      i = closed;
     } else if (char === "{" || char === "[") {
       deepest = Math.max(deepest, ++depth);
       size++;
     } else if (char === ":") {
-      if (depth === 1 && quotedName && text.startsWith(quotedName, lastString)) start = i + 1;
+      if (depth === 1 && name !== undefined && spells(text.slice(opened, closed + 1), name)) start = i + 1;
+      closed = -1;
     } else if (char === "," || char === "}" || char === "]") {
       if (depth === 1 && start >= 0) {
         member = text.slice(start, i).trim();
@@ -37,6 +39,12 @@ export function outlineJson(text: string, name?: string): JsonOutline {
     }
   }
   return { depth: deepest, size, member };
+}
+
+/** Whether a quoted string is `name`, which it may write with escapes, as `JSON.parse` would find. */
+function spells(quoted: string, name: string): boolean {
+  if (!quoted.includes("\\")) return quoted === `"${name}"`;
+  return parseJsonObject(`{"name":${quoted}}`)?.name === name;
 }
 
 /** Where the string that opens at `start` closes, or the text's length if it never does. */

@@ -1,7 +1,9 @@
 import type { ChatLayout, ChatModel, ChatSyntax, ThinkingMarkers } from "../contracts/chat-format.js";
 import type { ModelFiles } from "../contracts/model.js";
 import { InputError, messageOf } from "../errors.js";
+import { TEMPLATE_FILE } from "../model/layout.js";
 import { readChatTemplate } from "./files/tokenizer-files.js";
+import { TemplateLimitError } from "./jinja/budget.js";
 import { loadJson } from "./jinja/python-json.js";
 import { ChatTemplate } from "./jinja/template.js";
 import { messagesValue, type PlainMessage } from "./messages.js";
@@ -59,7 +61,10 @@ export async function chooseFormat(
   };
   if (settings.layout) return { layout: settings.layout, template: compile(settings.layout.template) };
   const own = (await readChatTemplate(files)) ?? settings.fallback;
-  const model: ChatModel = { template: own, trial: (source, calls = 1) => trial(compile(source), calls) };
+  const model: ChatModel = {
+    template: own,
+    trial: (source, calls = 1) => trial(compile(source), calls, files.name),
+  };
   let syntax: ChatSyntax | undefined;
   for (const format of files.chatFormats ?? []) syntax ??= format.recognise(model);
   const { tools, markers, template: source = own } = syntax ?? {};
@@ -94,7 +99,7 @@ function findThinkTags(source: string, template: ChatTemplate): ThinkingMarkers 
   }
 }
 
-function trial(template: ChatTemplate, calls: number): string {
+function trial(template: ChatTemplate, calls: number, model: string): string {
   const messages: PlainMessage[] = [
     { role: "user", content: "?" },
     { role: "assistant", content: "", tool_calls: Array(calls).fill(TRIAL_CALL) },
@@ -102,8 +107,16 @@ function trial(template: ChatTemplate, calls: number): string {
   ];
   try {
     return template.render(messagesValue(messages, String), loadJson(TRIAL_TOOLS, String), true);
-  } catch {
+  } catch (error) {
+    if (error instanceof TemplateLimitError) throw pastLimit(model, error);
     // Many templates raise on a role that they do not know, which is an answer too.
     return "";
   }
+}
+
+/** The refusal of a template that has passed a limit. */
+export function pastLimit(model: string, { message }: TemplateLimitError): InputError {
+  return new InputError(
+    `The chat template of ${model} was stopped: ${message}. Put another in its ${TEMPLATE_FILE}.`,
+  );
 }

@@ -15,7 +15,7 @@ export interface EncodedConversation {
 }
 
 /** One conversation, and the parts of the tokenizer that work on guarded text. */
-export interface ConversationText {
+interface ConversationText {
   readonly messages: readonly PlainMessage[];
   /** The first `count` messages, and then `last` or else the generation prompt. */
   render(count: number, last?: PlainMessage): string;

@@ -1,10 +1,15 @@
 import { Tokenizer } from "@huggingface/tokenizers";
 import { BoundedCache } from "../bounded-cache.js";
+import { InputError, messageOf } from "../errors.js";
+import { checkStages } from "./files/stages.js";
 import type { AddedToken, TokenizerFiles } from "./files/tokenizer-files.js";
+
+/** One step, or a sequence of them. */
+type Normalizer = ((text: string) => string) & { readonly normalizers?: readonly (Normalizer | null)[] };
 
 /** The stages of the library's tokenizer, whose own typings do not resolve under NodeNext. */
 interface Pipeline {
-  readonly normalizer: ((text: string) => string) | null;
+  readonly normalizer: Normalizer | null;
   readonly pre_tokenizer: ((text: string, options: { section_index: number }) => string[]) | null;
   readonly post_processor: ((tokens: string[], pair: null, add: boolean) => { tokens: string[] }) | null;
   readonly model: ((words: string[]) => string[]) & {
@@ -20,20 +25,33 @@ const GUARD = "\ufdd0";
 const LITERAL = "\ufdd1";
 const GUARDS = /\ufdd0(\ufdd1)?/g;
 const CACHED_CHARACTERS = 2 ** 21;
+/** Unicode's own normal forms make at most 18 characters of one. */
+const MOST_GROWTH = 32;
+
+/** The refusal of a tokenizer whose files are well-formed, and make no sense. */
+export function unusableTokenizer(model: string, cause: unknown): InputError {
+  return new InputError(`tokenizer.json of ${model} cannot be used: ${messageOf(cause)}.`, { cause });
+}
 
 /** Turns text into ids. It finds added tokens itself, so that it can cache the stretches between them. */
 export class Encoder {
   /** The ids that the tokenizer puts before and after a text, such as BOS. */
   readonly frame: { readonly before: readonly number[]; readonly after: readonly number[] };
   private readonly pipeline: Pipeline;
+  private readonly normalizers: readonly Normalizer[];
   private readonly added: ReadonlyMap<string, AddedToken>;
   private readonly addedPattern: RegExp;
   private guardPattern: RegExp;
   private readonly firstStretches = stretchCache();
   private readonly laterStretches = stretchCache();
 
-  constructor({ definition, addedTokens }: TokenizerFiles) {
+  constructor(
+    { definition, addedTokens }: TokenizerFiles,
+    private readonly modelName: string,
+  ) {
+    checkStages(definition);
     this.pipeline = new Tokenizer({ ...definition, added_tokens: [] }, {});
+    this.normalizers = flatten(this.pipeline.normalizer);
     this.added = new Map(addedTokens.map((token) => [token.content, token]));
     this.addedPattern = new RegExp(`(?<!${GUARD})(?:${anyOf(addedTokens)})`, "g");
     this.guardPattern = this.guarding([]);
@@ -100,19 +118,44 @@ export class Encoder {
     const cache = first ? this.firstStretches : this.laterStretches;
     const cached = cache.get(stretch);
     if (cached) return cached;
-    const { normalizer, pre_tokenizer, model } = this.pipeline;
     const plain = stretch.replace(GUARDS, (_, literal) => (literal ? GUARD : ""));
-    const normal = normalizer ? normalizer(plain) : plain;
+    try {
+      const ids = this.idsOf(this.normalize(plain), first, limit);
+      return ids.length > limit ? ids : cache.set(stretch, ids);
+    } catch (error) {
+      // The library reads much of a definition only when it has text.
+      throw unusableTokenizer(this.modelName, error);
+    }
+  }
+
+  /** Step by step, since a few dozen steps that each double the text would fill the memory. */
+  private normalize(plain: string): string {
+    let text = plain;
+    for (const step of this.normalizers) {
+      text = step(text);
+      if (text.length > MOST_GROWTH * (plain.length + 1)) {
+        throw new Error(`its normalizer makes a text more than ${MOST_GROWTH} times as long`);
+      }
+    }
+    return text;
+  }
+
+  private idsOf(normal: string, first: boolean, limit: number): number[] {
+    const { pre_tokenizer, model } = this.pipeline;
     const ids: number[] = [];
     for (const word of pre_tokenizer?.(normal, { section_index: first ? 0 : 1 }) ?? [normal]) {
       for (const token of model([word])) {
         const id = model.tokens_to_ids.get(token) ?? model.unk_token_id;
         if (id !== undefined) ids.push(id);
       }
-      if (ids.length > limit) return ids;
+      if (ids.length > limit) break;
     }
-    return cache.set(stretch, ids);
+    return ids;
   }
+}
+
+function flatten(normalizer: Normalizer | null): Normalizer[] {
+  return normalizer ? (normalizer.normalizers?.flatMap(flatten) ?? [normalizer]) : [];
 }
 
 function stretchCache(): BoundedCache<readonly number[]> {

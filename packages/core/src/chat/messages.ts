@@ -30,7 +30,7 @@ const LONGEST_ESCAPE = 6;
  * Reduces a message to what a template reads. Without `keepIds`, messages that differ only in ids are equal.
  */
 export function plainMessage(message: Message, keepIds: boolean): PlainMessage {
-  // Data sets for gpt-oss call it `thinking`.
+  // Some data sets call it `thinking`.
   const reasoning =
     ("reasoning_content" in message ? message.reasoning_content : undefined) ??
     ("thinking" in message ? message.thinking : undefined);

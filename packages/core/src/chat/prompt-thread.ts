@@ -59,7 +59,7 @@ export class PromptThread {
     if (!answer) {
       throw new InputError(
         `Making the prompt takes more than ${this.maxSeconds} seconds (--max-prepare-seconds), ` +
-          "or too much memory. Shorten it.",
+          "or too much memory. Shorten it, or start the server with a higher limit.",
       );
     }
     if ("error" in answer) throw answer.isInput ? new InputError(answer.error) : new Error(answer.error);

@@ -4,18 +4,17 @@ import type { Message, ToolDefinition } from "../contracts/chat.js";
 import type { ThinkingReader, ToolSyntax } from "../contracts/chat-format.js";
 import type { VisionSettings } from "../contracts/images.js";
 import type { ModelFiles } from "../contracts/model.js";
-import { InputError, messageOf } from "../errors.js";
+import { InputError } from "../errors.js";
 import { ConversationImages, type TokensWithImages } from "../images/conversation-images.js";
 import { type ImageOptions, ImageProcessor } from "../images/processor.js";
 import type { SequenceImage } from "../images/sequence-image.js";
 import { type ChosenFormat, type ChosenLayout, chooseFormat, plainTemplate } from "./choose-format.js";
 import { type EncodedConversation, maskTurns, trainedTurns } from "./conversation.js";
-import { Encoder } from "./encoder.js";
+import { Encoder, unusableTokenizer } from "./encoder.js";
 import { readTokenizerFiles, rememberTexts } from "./files/tokenizer-files.js";
-import { loadJson, type TemplateValue, templateValue } from "./jinja/python-json.js";
-import { cannotFit, messagesValue, messageValue, type PlainMessage, plainMessage } from "./messages.js";
-import { type ReasoningMode, type TemplateSettings, templateVariables } from "./reasoning-mode.js";
-import { withSingleCalls } from "./single-calls.js";
+import { cannotFit, type PlainMessage } from "./messages.js";
+import type { ReasoningMode, TemplateSettings } from "./reasoning-mode.js";
+import { ChatRenderer } from "./renderer.js";
 import { ThinkingParser, type ThinkingStart, thinkingAfter } from "./thinking.js";
 import { type Bytes, textOf, Vocabulary } from "./vocabulary.js";
 
@@ -60,8 +59,7 @@ export class ChatTokenizer {
   /** Any of these ends a reply. */
   readonly endTokenIds: readonly number[];
   private readonly markerIds: ReadonlySet<number | undefined>;
-  private readonly printsIds: boolean;
-  private readonly toolLists = new BoundedCache<{ value: TemplateValue; digest: string }>(2 ** 20);
+  private readonly renderer: ChatRenderer;
   private readonly prompts = new BoundedCache<Prompt>(
     CACHED_CHARACTERS,
     (key, prompt) => key.length + 8 * prompt.tokens.length,
@@ -76,12 +74,13 @@ export class ChatTokenizer {
     private readonly format: ChosenFormat,
     readonly eosTokenId: number,
     otherEndIds: readonly number[],
-    private readonly mode: ReasoningMode | undefined,
-    /** The model's name, if it has no tokenizer files. */
-    private readonly missingFrom?: string,
+    /** Whether the model has a tokenizer. Without one it takes and gives token ids, and its text is empty. */
+    readonly hasText: boolean,
   ) {
-    const { template, thinking, endTokens = [] } = format.layout;
-    this.printsIds = /\.id\b|['"]id['"]|tool_call_id/.test(template);
+    const { disableThinking, reasoningMode } = recipe.options;
+    const mode = disableThinking ? "disabled" : reasoningMode;
+    this.renderer = new ChatRenderer(recipe.name, format, encoder.guard, mode);
+    const { thinking, endTokens = [] } = format.layout;
     const markers = [...(format.markers ?? []), ...(thinking ? [thinking.open, thinking.close] : [])];
     this.markerIds = new Set(markers.map((marker) => encoder.idOf(marker)));
     this.endOfTurnId = this.findEndOfTurn() ?? eosTokenId;
@@ -107,10 +106,10 @@ export class ChatTokenizer {
     let encoder: Encoder;
     let vocabulary: Vocabulary;
     try {
-      encoder = new Encoder(read);
+      encoder = new Encoder(read, files.name);
       vocabulary = new Vocabulary(encoder.pieces, read.addedTokens, read.definition.decoder);
     } catch (error) {
-      throw new InputError(`tokenizer.json of ${files.name} cannot be used: ${messageOf(error)}.`);
+      throw unusableTokenizer(files.name, error);
     }
     const endIds = read.endTokenIds.filter((id) => !read.found || vocabulary.bytes[id] !== undefined);
     const eosTokenId = encoder.idOf(read.namedTokens.eos_token) ?? endIds.at(0) ?? NO_TOKEN;
@@ -130,21 +129,15 @@ export class ChatTokenizer {
       format,
       eosTokenId,
       endIds,
-      options.disableThinking ? "disabled" : options.reasoningMode,
-      read.found ? undefined : files.name,
+      read.found,
     );
-  }
-
-  /** Whether the model has a tokenizer. Without one it takes and gives token ids, and its text is empty. */
-  get hasText(): boolean {
-    return this.missingFrom === undefined;
   }
 
   /** Throws an `InputError` if the model has no tokenizer. */
   requireText(): void {
     if (this.hasText) return;
     throw new InputError(
-      `${this.missingFrom} has no tokenizer.json, nor vocab.json and merges.txt, so it takes only ` +
+      `${this.recipe.name} has no tokenizer.json, nor vocab.json and merges.txt, so it takes only ` +
         "token ids. Save its tokenizer into that folder with transformers.",
     );
   }
@@ -208,12 +201,13 @@ export class ChatTokenizer {
     messages: readonly Message[],
     options: { tools?: readonly ToolDefinition[]; addGenerationPrompt?: boolean } = {},
   ): TokensWithImages {
+    this.requireText();
+    const { renderer } = this;
     const images = new ConversationImages(messages, this.imageProcessor);
-    const plain = this.turnsOf(messages).map((message) => plainMessage(message, this.printsIds));
-    const tools = options.tools?.length ? this.toolList(JSON.stringify(options.tools)) : undefined;
-    return images.place(
-      this.encoder.encode(this.render(plain, tools?.value, options.addGenerationPrompt ?? true)),
-    );
+    const values = renderer.turnsOf(messages).map(renderer.plain).map(renderer.value);
+    const tools = renderer.toolList(jsonOf(options.tools));
+    const text = renderer.render(values, { tools, forReply: options.addGenerationPrompt ?? true });
+    return images.place(this.encoder.encode(text));
   }
 
   /**
@@ -224,19 +218,20 @@ export class ChatTokenizer {
     messages: readonly Message[],
     options: { tools?: readonly ToolDefinition[]; maxTokens?: number } = {},
   ): EncodedConversation {
-    const { guard } = this.encoder;
-    const turns = this.turnsOf(messages);
-    const plain = turns.map((message) => plainMessage(message, this.printsIds));
-    const values = plain.map((message) => messageValue(message, guard));
-    const tools = options.tools?.length ? this.toolList(JSON.stringify(options.tools)) : undefined;
+    this.requireText();
+    const { renderer } = this;
+    const turns = renderer.turnsOf(messages);
+    const plain = turns.map(renderer.plain);
+    const values = plain.map(renderer.value);
+    const tools = renderer.toolList(jsonOf(options.tools));
     const render = (count: number, last?: PlainMessage) => {
-      const shown = values.slice(0, count).concat(last ? messageValue(last, guard) : []);
-      return this.renderValue(templateValue.array(shown), tools?.value, !last);
+      const shown = values.slice(0, count).concat(last ? renderer.value(last) : []);
+      return renderer.render(shown, { tools, forReply: !last });
     };
     const images = new ConversationImages(messages, this.imageProcessor);
     if (images.count > 0) images.place(this.encoder.encode(render(turns.length - 1, plain.at(-1))));
     const encode = (text: string) => images.expand(this.encoder.encode(text));
-    const text = { messages: plain, render, guard, encode };
+    const text = { messages: plain, render, guard: this.encoder.guard, encode };
     const encoded = maskTurns(this, text, trainedTurns(turns), options.maxTokens ?? Infinity);
     return { ...encoded, sequences: encoded.sequences.map((sequence) => images.locate(sequence)) };
   }
@@ -252,15 +247,17 @@ export class ChatTokenizer {
     maxTokens: number,
     settings?: TemplateSettings,
   ): Prompt | undefined {
+    this.requireText();
+    const { renderer } = this;
     const { longestToken } = this.vocabulary;
-    const plain = this.turnsOf(messages).map((message) => plainMessage(message, this.printsIds));
+    const plain = renderer.turnsOf(messages).map(renderer.plain);
     if (cannotFit(plain, toolsJson, maxTokens, longestToken)) return undefined;
-    const tools = toolsJson === undefined ? undefined : this.toolList(toolsJson);
-    const variables = templateVariables(this.mode, settings);
+    const tools = renderer.toolList(toolsJson);
+    const variables = renderer.variablesFor(settings);
     const key = (tools?.digest ?? "") + variables + JSON.stringify(plain);
     const cached = this.prompts.get(key);
     if (cached) return cached.tokens.length <= maxTokens ? cached : undefined;
-    const text = this.render(plain, tools?.value, true, variables);
+    const text = renderer.render(plain.map(renderer.value), { tools, forReply: true, variables });
     if (text.length > maxTokens * longestToken) return undefined;
     const tokens = this.encoder.encode(text, maxTokens);
     if (tokens.length > maxTokens) return undefined;
@@ -298,54 +295,16 @@ export class ChatTokenizer {
     return ids;
   }
 
-  private turnsOf(messages: readonly Message[]): readonly Message[] {
-    return this.layout.oneCallPerTurn ? withSingleCalls(messages) : messages;
-  }
-
-  private toolList(json: string): { value: TemplateValue; digest: string } {
-    if (!this.layout.showsTools) throw new InputError("This model's chat template cannot show tools.");
-    return (
-      this.toolLists.get(json) ??
-      this.toolLists.set(json, {
-        value: loadJson(json, this.encoder.guard),
-        digest: hash("sha256", json, "base64"),
-      })
-    );
-  }
-
-  private render(
-    messages: PlainMessage[],
-    tools: TemplateValue | undefined,
-    forReply: boolean,
-    variables?: string,
-  ): string {
-    if (messages.length === 0) throw new InputError("A conversation needs at least one message.");
-    return this.renderValue(messagesValue(messages, this.encoder.guard), tools, forReply, variables);
-  }
-
-  private renderValue(
-    messages: TemplateValue,
-    tools: TemplateValue | undefined,
-    forReply: boolean,
-    variables = templateVariables(this.mode),
-  ): string {
-    this.requireText();
-    try {
-      return this.format.template.render(messages, tools, forReply, loadJson(variables, this.encoder.guard));
-    } catch (error) {
-      throw new InputError(`The model's chat template refused these messages: ${messageOf(error)}`);
-    }
-  }
-
   /** A base model's `eos_token` is often not the token that its template ends turns with. */
   private findEndOfTurn(): number | undefined {
+    if (!this.hasText) return undefined;
     const reply = "trial reply";
     const messages = [
       { role: "user", content: "?" },
       { role: "assistant", content: reply },
-    ];
+    ].map(this.renderer.value);
     try {
-      const after = this.render(messages, undefined, false).split(reply).at(1) ?? "";
+      const after = this.renderer.render(messages, { forReply: false }).split(reply).at(1) ?? "";
       const id = this.encoder.encode(after.trimStart()).at(0);
       return id !== undefined && this.vocabulary.isSpecial(id) ? id : undefined;
     } catch {
@@ -353,4 +312,8 @@ export class ChatTokenizer {
       return undefined;
     }
   }
+}
+
+function jsonOf(tools: readonly ToolDefinition[] = []): string | undefined {
+  return tools.length > 0 ? JSON.stringify(tools) : undefined;
 }

@@ -1,5 +1,6 @@
 import { InputError } from "../errors.js";
 import { isJsonObject } from "../json-text.js";
+import { stepsOf } from "./files/stages.js";
 import type { AddedToken } from "./files/tokenizer-files.js";
 
 /** Bytes held as a string with one character per byte, which is cheap to slice, compare and look up. */
@@ -42,7 +43,7 @@ export class Vocabulary {
 
   /** `pieces` are the tokens as `tokenizer.json` writes them, and `decoder` is that file's section. */
   constructor(pieces: readonly (string | undefined)[], added: readonly AddedToken[], decoder: unknown) {
-    const steps = decoderSteps(decoder);
+    const steps = stepsOf(decoder, "decoders");
     const spell = pieceSpeller(steps);
     const bytes = Array.from(pieces, (piece) => (piece === undefined ? undefined : spell(piece)));
     for (const token of added) bytes[token.id] = bytesOf(token.content);
@@ -74,11 +75,6 @@ export class Vocabulary {
   }
 }
 
-function decoderSteps(decoder: unknown): Record<string, unknown>[] {
-  if (!isJsonObject(decoder)) return [];
-  return Array.isArray(decoder.decoders) ? decoder.decoders.flatMap(decoderSteps) : [decoder];
-}
-
 const KNOWN_STEPS = ["ByteLevel", "ByteFallback", "Metaspace", "Replace", "Strip", "Fuse"];
 
 function pieceSpeller(steps: readonly Record<string, unknown>[]): (piece: string) => Bytes {
@@ -94,10 +90,13 @@ function pieceSpeller(steps: readonly Record<string, unknown>[]): (piece: string
     if (type === "Metaspace") return [[String(replacement ?? "▁"), " "]];
     return type === "Replace" && isJsonObject(pattern) ? [[String(pattern.String), String(content)]] : [];
   });
+  if (replacements.some(([from, to]) => to.length > from.length)) {
+    throw new InputError("its decoder replaces text by longer text, which sentencepiece never does");
+  }
   const hasByteTokens = types.includes("ByteFallback");
   return (piece) => {
     const byte = hasByteTokens && /^<0x([0-9A-F]{2})>$/.exec(piece);
     if (byte) return String.fromCharCode(Number.parseInt(byte[1], 16));
-    return bytesOf(replacements.reduce((text, [from, to]) => text.replaceAll(from, to), piece));
+    return bytesOf(replacements.reduce((text, [from, to]) => text.replaceAll(from, () => to), piece));
   };
 }

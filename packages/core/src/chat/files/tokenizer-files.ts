@@ -3,10 +3,14 @@ import type { ModelFiles } from "../../contracts/model.js";
 import { InputError } from "../../errors.js";
 import { CONFIG_FILE, readJsonObject, TEMPLATE_FILE, TIKTOKEN_FILE } from "../../model/layout.js";
 import { bytePairDefinition, DEFAULT_END_TOKEN } from "./byte-pairs.js";
+import { LONGEST_TOKEN, MAX_TOKEN_ID } from "./stages.js";
 import { tiktokenDefinition } from "./tiktoken.js";
+import { wordRulesOf } from "./word-rules.js";
 
+const tokenId = z.int().min(0).max(MAX_TOKEN_ID);
+const idAsText = z.string().refine((id) => /^\d+$/.test(id) && Number(id) <= MAX_TOKEN_ID);
 const addedToken = z.object({
-  content: z.string(),
+  content: z.string().max(LONGEST_TOKEN),
   special: z.boolean().default(false),
   lstrip: z.boolean().default(false),
   rstrip: z.boolean().default(false),
@@ -17,7 +21,7 @@ export type AddedToken = z.infer<typeof addedToken> & { readonly id: number };
 
 const tokenizerFile = z.looseObject({
   model: z.looseObject({}),
-  added_tokens: z.array(addedToken.extend({ id: z.int().nonnegative() })).default([]),
+  added_tokens: z.array(addedToken.extend({ id: tokenId })).default([]),
   normalizer: z.unknown().default(null),
   pre_tokenizer: z.unknown().default(null),
   post_processor: z.unknown().default(null),
@@ -35,14 +39,14 @@ const tokenizerConfig = namedTokens.extend({
   chat_template: z
     .union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))])
     .nullish(),
-  added_tokens_decoder: z.record(z.string().regex(/^\d+$/), addedToken).nullish(),
+  added_tokens_decoder: z.record(idAsText, addedToken).nullish(),
   additional_special_tokens: z.array(tokenText).nullish(),
   tokenizer_class: z.string().nullish(),
   add_prefix_space: z.boolean().nullish(),
 });
 const endTokens = z.object({ eos_token_id: z.union([z.int(), z.array(z.int())]).nullish() });
 const modelConfig = endTokens.extend({ model_type: z.string().optional() });
-const tokenIds = z.record(z.string(), z.int().nonnegative());
+const tokenIds = z.record(z.string(), tokenId);
 
 /** What a model's folder says about its tokenizer. */
 export interface TokenizerFiles {
@@ -87,10 +91,8 @@ export async function readTokenizerFiles(files: ModelFiles): Promise<TokenizerFi
     added.set(Number(id), { ...token, id: Number(id) });
   }
   for (const token of whole?.added_tokens ?? []) added.set(token.id, token);
-  const settings = {
-    family: config?.tokenizer_class ?? model?.model_type,
-    addPrefixSpace: config?.add_prefix_space ?? false,
-  };
+  const rules = wordRulesOf("byte pairs", config?.tokenizer_class ?? model?.model_type);
+  const settings = { rules, addPrefixSpace: config?.add_prefix_space ?? false };
   return {
     found: Boolean(whole ?? pairs),
     definition: whole ?? tokenizerFile.parse(bytePairDefinition(pairs?.vocab, pairs?.merges, settings)),
@@ -115,16 +117,16 @@ export function rememberTexts(source: ModelFiles) {
   return { files, texts };
 }
 
-/** The `tokenizer.json` that stands for a folder's `tiktoken.model`, if it has Kimi's. */
+/** The `tokenizer.json` that stands for a folder's `tiktoken.model`, if its class is a known one. */
 export async function convertTiktoken(files: ModelFiles): Promise<object | undefined> {
   const text = await files.readText(TIKTOKEN_FILE);
   if (text === undefined) return undefined;
   const config = await readJson(files, "tokenizer_config.json", tokenizerConfig);
-  // The file does not say how text is cut into words: that is in the class's Python.
-  if (config?.tokenizer_class !== "TikTokenTokenizer") return undefined;
+  const rules = wordRulesOf("tiktoken", config?.tokenizer_class);
+  if (!config || !rules) return undefined;
   const named = Object.entries(config.added_tokens_decoder ?? {});
   const byId = new Map(named.map(([id, token]) => [Number(id), { ...token, id: Number(id) }]));
-  return tiktokenDefinition(text, byId, files.name);
+  return tiktokenDefinition(text, rules, byId, files.name);
 }
 
 /** The older layout of a byte-level tokenizer, if the folder has it. */

@@ -15,6 +15,8 @@ export interface DumpOptions {
   readonly separators?: readonly [string, string];
   readonly sortKeys?: boolean;
   readonly ensureAscii?: boolean;
+  /** Is told the length of all separators and indentation so far, before they are written. It may throw. */
+  readonly onSpacing?: (characters: number) => void;
 }
 
 // The library does not export its value classes, so each is taken from an instance.
@@ -73,7 +75,8 @@ export function loadJson(text: string, mapString: (text: string) => string): Tem
       return new ObjectValue(members);
     }
     SCALAR.lastIndex = at;
-    const literal = SCALAR.exec(text)?.[0] ?? "";
+    const literal = SCALAR.exec(text)?.[0];
+    if (!literal) throw new SyntaxError(`JSON has no value at position ${at}.`);
     at += literal.length;
     return scalar(literal);
   };
@@ -108,7 +111,10 @@ export function dumpJson(root: TemplateValue, options: DumpOptions = {}): string
     // U+FDD0 is the encoder's guard before special-token text, which must reach the encoder as it is.
     return ensureAscii ? quoted.replace(/[\u007f-\ufdcf\ufdd2-\uffff]/g, escapeUnit) : quoted;
   };
+  let spacing = 0;
   const enclose = (open: string, items: string[], close: string, depth: number): string => {
+    spacing += items.length * (comma.length + colon.length + (indent ?? 0) * (depth + 1));
+    options.onSpacing?.(spacing);
     if (indent === undefined || items.length === 0) return open + items.join(comma) + close;
     const line = (level: number) => `\n${" ".repeat(indent * level)}`;
     return open + line(depth + 1) + items.join(comma + line(depth + 1)) + line(depth) + close;
