@@ -5,13 +5,15 @@ import { gspoLoss } from "espalier-rl";
 import OpenAI from "openai";
 import { expect, it, onTestFinished } from "vitest";
 import { turnsToSequences } from "../../../packages/core/src/batch/turn-sequences.js";
+import { ChatTokenizer } from "../../../packages/core/src/chat/tokenizer.js";
 import type { Message } from "../../../packages/core/src/contracts/chat.js";
 import { checkTurns } from "../../../packages/core/src/episodes/turns.js";
 import { sftRows } from "../../../packages/core/src/evals/sft-rows.js";
 import { playedEpisode } from "../../support/played-episodes.js";
+import { playScript } from "../../support/scripted-episodes.js";
 import { HELLO, PLAY, scriptedProxy } from "../../support/scripted-proxy.js";
 import { tinyTrainer } from "../../support/tiny-trainer.js";
-import { thinkingTokenizer } from "../../support/tokenizers.js";
+import { loadTokenizer, thinkingTokenizer, tokenizerFiles } from "../../support/tokenizers.js";
 
 /**
  * Has Qwen3's tokenizer and template carry two replies, and shows each sequence with its loss tokens in
@@ -54,6 +56,38 @@ it("trains each turn under its own prompt when the template drops earlier thinki
     `${FIRST_PROMPT}{<think>}{hm}{</think>}{hello}{$}`,
     `${FIRST_PROMPT}hello$${SECOND_TURN}`,
   ]);
+});
+
+it("puts loss on the end token that was sampled, and not on the prompt's, when it is the pad token too", async () => {
+  const settings = JSON.parse(
+    (await tokenizerFiles("sentencepiece").readText("tokenizer_config.json")) ?? "",
+  );
+  const padded = JSON.stringify({ ...settings, pad_token: "</s>" });
+  const tokenizer = await ChatTokenizer.load(
+    tokenizerFiles("sentencepiece", { "tokenizer_config.json": padded }),
+  );
+  const { client, session, say } = await scriptedProxy({ tokenizer });
+  say("a");
+  const { message } = (await client.chat.completions.create(HELLO)).choices[0];
+  const sampled = turnsToSequences([{ train: true, records: session.records() }], [1]);
+  const given = tokenizer.encodeConversation([...HELLO.messages, message]).sequences;
+  for (const [{ tokens, promptMask }] of [sampled, given]) {
+    expect(promptMask.filter((_, i) => tokens[i] === tokenizer.eosTokenId)).toEqual([true, false]);
+  }
+});
+
+it.each([
+  ["malformed arguments", '{"name": "calculator", "arguments": {"e}', /JSON/],
+  ["an unknown tool", '{"name": "abacus", "arguments": {}}', /abacus/],
+])("trains a call with %s, and the turn after the built-in agent's error", async (_, body, error) => {
+  const replies = [`<tool_call>${body}</tool_call>`, "sorry"];
+  const options = { chat: { maxTurns: 3 } };
+  const { episode } = await playScript({ agent: "chat", options, task: { tools: ["calculator"] }, replies });
+  expect(episode.messages[2]).toMatchObject({ role: "tool", content: expect.stringMatching(error) });
+  const trained = turnsToSequences(episode.turns, [1, 1]).flatMap(({ tokens, promptMask }) =>
+    tokens.filter((_, i) => !promptMask[i]),
+  );
+  expect((await loadTokenizer("tiny")).decode(trained).split("<|im_end|>")).toEqual([...replies, ""]);
 });
 
 it("keeps a tool loop with thinking as one sequence, under a grammar and in an SFT row too", async () => {
@@ -100,7 +134,7 @@ it("has a logprob gap of 0 for thinking before a grammar", async () => {
   expect((await trainer.train(session.toTrainSequences([{ response }], 1), gspoLoss())).logprobGap).toBe(0);
 });
 
-it("enforces grammars on the engine, with the same logprobs streamed and whole", async () => {
+it("enforces grammars on the engine, with the same logprobs streamed and whole, and trains a streamed call", async () => {
   const trainer = await tinyTrainer();
   const session = await trainer.rolloutSession();
   const { completions } = new OpenAI({ baseURL: session.baseURL, apiKey: session.apiKey }).chat;
@@ -114,6 +148,10 @@ it("enforces grammars on the engine, with the same logprobs streamed and whole",
   expect(whole[0].top_logprobs.map(({ token }) => token).sort()).toEqual([..."123456789"]);
   expect(whole[0].top_logprobs.reduce((sum, { logprob }) => sum + Math.exp(logprob), 0)).toBeCloseTo(1, 5);
   expect(streamed[0].top_logprobs).toEqual(whole[0].top_logprobs);
+  const made = { function: { name: "play", arguments: `{"square": ${streamed[0].token}}` } };
+  expect(replies[1].choices[0].message.tool_calls).toMatchObject([made]);
+  const stats = await trainer.train(session.toTrainSequences([{ response: replies[1] }], 1), gspoLoss());
+  expect(stats).toMatchObject({ lossTokens: 1, logprobGap: 0 });
 
   const schema = { type: "object", properties: { a: { type: "string", maxLength: 3 } }, required: ["a"] };
   const response_format = { type: "json_schema", json_schema: { name: "reply", schema } } as const;

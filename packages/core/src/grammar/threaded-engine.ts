@@ -82,8 +82,8 @@ export class ThreadedEngine implements GrammarEngine {
     if (!answer) {
       throw new InputError(
         `The schema cannot be enforced: it takes more than ${this.maxSeconds} seconds ` +
-          "(--max-prepare-seconds), or too much memory. " +
-          'Simplify it, for example by leaving out a large "maxLength" or "maxItems".',
+          "(--max-prepare-seconds), or too much memory. Start the server with a higher limit, or leave out " +
+          'what is slow to compile: a count such as {1,100} in a "pattern", or a "maxLength" in a union.',
       );
     }
     if ("error" in answer) throw answer.isInput ? new InputError(answer.error) : new Error(answer.error);

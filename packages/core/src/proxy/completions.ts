@@ -1,7 +1,4 @@
-import { hash } from "node:crypto";
 import { setMaxListeners } from "node:events";
-import { PromptThread } from "../chat/prompt-thread.js";
-import { followsEffort } from "../chat/reasoning-mode.js";
 import type { ChatTokenizer, Prompt } from "../chat/tokenizer.js";
 import type { ModelHandle } from "../contracts/backend.js";
 import type { SamplingParams } from "../contracts/chat.js";
@@ -10,23 +7,20 @@ import { RemoteError, UnsupportedError } from "../errors.js";
 import { Grammars } from "../grammar/grammars.js";
 import type { ReplyConstraint } from "../grammar/thinking-constraint.js";
 import { ThreadedEngine } from "../grammar/threaded-engine.js";
-import { ClientImages, type ImageAccess } from "../images/client-images.js";
-import { ConversationImages, textOnly } from "../images/conversation-images.js";
-import { hasImages, imagePartsOf, naming } from "../images/parts.js";
+import type { ImageAccess } from "../images/client-images.js";
 import type { ImageProcessor } from "../images/processor.js";
-import { imagesKey } from "../images/sequence-image.js";
 import { type Timer, untimed } from "../profile/timer.js";
 import type { Answerer, Responder } from "./answerer.js";
-import { ApiError, promptTooLong } from "./api-error.js";
+import { ApiError } from "./api-error.js";
 import { ChatJob } from "./chat-job.js";
 import type { Exchange } from "./exchange.js";
 import type { Job, Outcome } from "./job.js";
 import { type ModelDirectory, modelChoiceOf, modelNameFor } from "./model-names.js";
+import { Prompts } from "./prompts.js";
 import type { CompletionRecord } from "./record.js";
 import { type ChatRequest, type SamplingRequest, withStrictTools } from "./request.js";
-import { invalid, unsupported } from "./request-body.js";
+import { invalid } from "./request-body.js";
 import type { Endpoint } from "./session.js";
-import { encodePrompts } from "./text-completions/prompts.js";
 import type { TextRequest } from "./text-completions/request.js";
 import { TextJob } from "./text-completions/text-job.js";
 
@@ -52,8 +46,7 @@ export class Completions implements Answerer {
   /** An episode's requests are the user's own, and a time limit would make a run depend on the machine. */
   private readonly episodeGrammars: Grammars;
   private readonly clientGrammars: Grammars;
-  private readonly clientPrompts: PromptThread;
-  private readonly clientImages: ClientImages;
+  private readonly prompts: Prompts;
   private readonly time: Timer;
   private warnedOfSampling = false;
 
@@ -65,9 +58,8 @@ export class Completions implements Answerer {
       model.vocabSize,
       (tokens) => new ThreadedEngine(tokens, maxPrepareSeconds),
     );
-    this.clientPrompts = new PromptThread(tokenizer, maxPrepareSeconds);
-    this.clientImages = new ClientImages(served, tokenizer.imageProcessor?.limits, maxPrepareSeconds);
     this.time = served.time ?? untimed;
+    this.prompts = new Prompts(served, maxPrepareSeconds, this.time);
   }
 
   get maxRunningRequests(): number {
@@ -86,11 +78,12 @@ export class Completions implements Answerer {
     return this.time("rollout", async () => {
       const { signal } = responder.cancel;
       // In an episode, a call that the model chose to make is its own to get right, and to learn from.
-      const request = endpoint.lease ? withStrictTools(await this.withImageData(asked, signal)) : asked;
-      const written = endpoint.lease
-        ? await this.clientPrompt(endpoint, request, signal)
-        : this.time("templates and tokenizing", () => this.episodePrompt(endpoint, request));
-      const { prompt, images } = this.withImages(endpoint, request, written);
+      const request = endpoint.lease
+        ? withStrictTools(await this.prompts.withImageData(asked, signal))
+        : asked;
+      const { prompt, images } = endpoint.lease
+        ? await this.prompts.forClient(endpoint, request, signal)
+        : this.prompts.forEpisode(endpoint, request);
       const { top_logprobs = 0 } = request.parameters;
       this.checkAlternatives(endpoint, request, "top_logprobs", top_logprobs);
       await this.run(endpoint, request, prompt.digest, responder.cancel, async (job) => {
@@ -110,19 +103,11 @@ export class Completions implements Answerer {
   }
 
   continueText(endpoint: Endpoint, request: TextRequest, exchange: Exchange): Promise<void> {
-    const { model, tokenizer } = this.served;
-    const { max_tokens, seed } = request.parameters;
+    const { tokenizer } = this.served;
+    const { seed } = request.parameters;
     return this.time("rollout", async () => {
-      const bounds = { ...this.boundsOf(endpoint, max_tokens === 0 ? 0 : 1), vocabSize: model.vocabSize };
       this.checkAlternatives(endpoint, request, "logprobs", request.logprobs ?? 0);
-      const encode = async (text: string) =>
-        endpoint.lease
-          ? this.clientPrompts.encode(text, bounds.maxTokens, exchange.cancel.signal)
-          : tokenizer.encode(text, bounds);
-      const prompts = await encodePrompts(request, tokenizer, bounds, encode).catch((error) => {
-        if (error.code === "context_length_exceeded") endpoint.ranOutOfContext = true;
-        throw error;
-      });
+      const prompts = await this.prompts.forText(endpoint, request, exchange.cancel.signal);
       // Each prompt's own digest goes into its draws, so with a seed the rest of the list has no say in them.
       const alone = seed !== undefined && !endpoint.settings.training;
       const digest = alone ? "text" : prompts.map((prompt) => prompt.digest).join();
@@ -135,7 +120,7 @@ export class Completions implements Answerer {
   close(): void {
     this.episodeGrammars.close();
     this.clientGrammars.close();
-    this.clientPrompts.close();
+    this.prompts.close();
   }
 
   /** Holds a request's place in its endpoint while `sample` works, and delivers the outcome. */
@@ -148,7 +133,7 @@ export class Completions implements Answerer {
   ): Promise<void> {
     const sampling = this.samplingFor(endpoint, request);
     const { lease } = endpoint;
-    const { context } = this.boundsOf(endpoint);
+    const { context } = this.prompts.boundsOf(endpoint);
     const speaker = lease ? {} : modelChoiceOf(this.served.modelName, request.parameters.model);
     // Two roles with one prompt draw apart, whichever asks first. The model's path has no say in a draw.
     const ticket = endpoint.admit(modelNameFor(digest, speaker), request);
@@ -191,13 +176,6 @@ export class Completions implements Answerer {
     return model;
   }
 
-  /** The context, and how much of it a prompt may take if `reserved` tokens are left for the reply. */
-  private boundsOf({ settings: { limits } }: Endpoint, reserved = 1): { context: number; maxTokens: number } {
-    const { contextLength } = this.served.model;
-    const context = Math.min(contextLength, limits?.maxContextLength ?? contextLength);
-    return { context, maxTokens: Math.min(context - reserved, limits?.maxPromptTokens ?? context) };
-  }
-
   /** A response is held whole until its end, so one request must not be able to fill the memory. */
   private checkAlternatives(
     endpoint: Endpoint,
@@ -207,74 +185,13 @@ export class Completions implements Answerer {
   ): void {
     const { n = 1 } = request.parameters;
     if (!endpoint.lease || n === 1) return;
-    const { context } = this.boundsOf(endpoint);
+    const { context } = this.prompts.boundsOf(endpoint);
     const { maxNewTokens = context } = endpoint.samplingFor(request).sampling;
     if (n * Math.min(maxNewTokens, context) * count <= MAX_ALTERNATIVES) return;
     throw invalid(
       param,
       `it could list more than ${MAX_ALTERNATIVES} alternatives, so lower max_tokens or n`,
     );
-  }
-
-  private async clientPrompt(endpoint: Endpoint, request: ChatRequest, signal: AbortSignal): Promise<Prompt> {
-    const { messages, tools, template: settings } = request;
-    if (settings?.effort && !followsEffort(this.served.tokenizer.layout, settings.effort)) {
-      const advice = "This model's chat template has no such setting, so leave it out";
-      throw unsupported("reasoning_effort", `A reasoning effort of ${settings.effort}`, advice);
-    }
-    const bounds = this.boundsOf(endpoint);
-    const question = { messages, toolsJson: tools?.json, maxTokens: bounds.maxTokens, settings };
-    const prompt = await this.clientPrompts.prompt(question, signal).catch((error) => {
-      throw ApiError.from(error, "messages");
-    });
-    if (!prompt) throw promptTooLong(bounds, "messages");
-    return prompt;
-  }
-
-  private episodePrompt(endpoint: Endpoint, { messages, tools, template }: ChatRequest): Prompt {
-    const bounds = this.boundsOf(endpoint);
-    let prompt: Prompt | undefined;
-    try {
-      // Before the template, which would fail on an image in its own words.
-      if (!this.imageProcessor && hasImages(messages)) throw naming(imagePartsOf(messages)[0], textOnly());
-      prompt = this.served.tokenizer.prompt(messages, tools?.json, bounds.maxTokens, template);
-    } catch (error) {
-      throw ApiError.from(error, "messages");
-    }
-    if (prompt) return prompt;
-    endpoint.ranOutOfContext = true;
-    throw promptTooLong(bounds, "messages");
-  }
-
-  /** A client's request, which afterwards names no path or URL. It is recorded so, too. */
-  private async withImageData(request: ChatRequest, signal: AbortSignal): Promise<ChatRequest> {
-    const messages = await this.clientImages.inline(request.messages, signal).catch((error) => {
-      throw ApiError.from(error, "messages");
-    });
-    return messages === request.messages ? request : { ...request, messages };
-  }
-
-  /** What the template wrote, with each image's tokens in place. */
-  private withImages(
-    endpoint: Endpoint,
-    { messages }: ChatRequest,
-    written: Prompt,
-  ): { prompt: Prompt; images?: ConversationImages } {
-    if (!hasImages(messages)) return { prompt: written };
-    const bounds = this.boundsOf(endpoint);
-    const room = bounds.maxTokens - written.tokens.length;
-    try {
-      const images = new ConversationImages(messages, this.imageProcessor, room);
-      if (images.addedTokens > room) {
-        if (!endpoint.lease) endpoint.ranOutOfContext = true;
-        throw promptTooLong(bounds, "messages");
-      }
-      const placed = images.place(written.tokens);
-      const digest = hash("sha256", written.digest + imagesKey(placed.images), "base64");
-      return { prompt: { ...written, ...placed, digest }, images };
-    } catch (error) {
-      throw ApiError.from(error, "messages");
-    }
   }
 
   private samplingFor(endpoint: Endpoint, request: SamplingRequest): SamplingParams {

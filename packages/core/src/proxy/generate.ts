@@ -10,7 +10,7 @@ import type { SequenceImage } from "../images/sequence-image.js";
 import type { RandomKey } from "../random.js";
 
 /** What `generate` takes besides the sampling settings. */
-export interface GenerateOptions {
+interface GenerateOptions {
   /** The prompt's. */
   readonly images?: readonly SequenceImage[];
   readonly group?: SampleGroup;

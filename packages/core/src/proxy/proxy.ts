@@ -9,11 +9,11 @@ import { type GenerationRoute, generationRoutes } from "./generation-routes.js";
 import { type HttpOptions, httpSettings, listen } from "./listen.js";
 import { modelEntry, modelNotFound } from "./model-list.js";
 import { DEFAULT_ROLE, modelChoiceOf, modelNameFor } from "./model-names.js";
-import { parseBody } from "./request-body.js";
+import { brief, parseBody } from "./request-body.js";
 import { closedError, type ProxySession, Session, type SessionOptions } from "./session.js";
 
 /** A model that something other than this process samples. */
-export interface AnsweredModel extends Pick<ServedModel, "modelName" | "models" | "onWarning"> {
+interface AnsweredModel extends Pick<ServedModel, "modelName" | "models" | "onWarning"> {
   readonly answerer: Answerer;
 }
 
@@ -134,8 +134,8 @@ export class Proxy {
       if (reading && /^\/models(\/|$)/.test(action)) return exchange.sendJson(this.describeModels(action));
     }
     const posts = [...this.routes.keys()].map((known) => `POST /v1${known}`).join(", ");
-    const known = `${posts}, GET /v1/models and GET /health`;
-    throw new ApiError(404, "unknown_url", `Nothing answers ${method} ${path}. There are ${known}.`);
+    const known = `${posts}, GET /v1/models, GET /v1/models/:id, GET /health`;
+    throw new ApiError(404, "unknown_url", `Nothing answers ${method} ${brief(path)}. Use ${known}.`);
   }
 
   private async complete(session: Session, exchange: Exchange, route: GenerationRoute): Promise<void> {

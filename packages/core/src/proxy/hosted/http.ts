@@ -11,7 +11,7 @@ export interface HttpReply {
 }
 
 /** What to send. */
-export interface HttpPost {
+interface HttpPost {
   readonly headers: Readonly<Record<string, string>>;
   readonly body: string;
   readonly timeoutSeconds: number;

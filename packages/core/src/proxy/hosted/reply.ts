@@ -53,7 +53,7 @@ const TOO_LONG =
   /context[ _](length|window|size|limit)|(prompt|input) is too long|maximum (model|prompt) length|input token/i;
 const BAD_KEY = /(invalid|incorrect)[ _]api[ _]key|api key not valid/i;
 const NO_MODEL = /model_not_found|(invalid|unknown|not a valid) model|model\b.{0,80}\bnot (exist|found)/i;
-/** The finish reasons of a server that gave up part way: OpenRouter's, vLLM's and DeepSeek's. */
+/** The finish reasons by which various servers say that they gave up part way. */
 const BROKEN_OFF = ["error", "abort", "insufficient_system_resource"];
 const LONGEST_DETAIL = 400;
 

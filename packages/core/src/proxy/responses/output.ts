@@ -13,7 +13,7 @@ type Unnumbered<Event> = Event extends unknown ? Omit<Event, "sequence_number"> 
 export type OutputEvent = Unnumbered<ResponseStreamEvent>;
 
 /** Where a reply's text goes: into a message, a reasoning item's content, or that item's summary. */
-export type TextKind = "message" | "reasoning" | "summary";
+type TextKind = "message" | "reasoning" | "summary";
 
 type Status = "in_progress" | "completed" | "incomplete";
 

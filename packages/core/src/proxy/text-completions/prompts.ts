@@ -18,7 +18,7 @@ export interface TextPrompt {
 }
 
 /** What prompts must fit. */
-export interface PromptBounds {
+interface PromptBounds {
   readonly context: number;
   readonly maxTokens: number;
   readonly vocabSize: number;
