@@ -152,7 +152,7 @@ describe("a folder of versions", () => {
     await versions.close();
     const path = join(folder, "versions.json");
     const catalog = JSON.parse(readFileSync(path, "utf8"));
-    const changes = { "Upgrade it": { formatVersion: 2 }, damaged: { live: 9 } };
+    const changes = { "newer Espalier": { formatVersion: 2 }, damaged: { live: 9 } };
     for (const [message, change] of Object.entries(changes)) {
       writeFileSync(path, JSON.stringify({ ...catalog, ...change }));
       await expect(VersionStore.open(folder)).rejects.toThrow(message);

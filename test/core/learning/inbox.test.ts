@@ -32,6 +32,23 @@ test("this model's rated episodes come once each, oldest first, and again with n
   expect(await batches()).toEqual(["FA"]);
 });
 
+test("feedback that is sent again brings an episode back only if the episode has grown", async () => {
+  const { writer, batches } = await newInbox({ batchSize: 1 });
+  await writer.record(madeResponse("a", "E"));
+  await writer.feedback("E", 1);
+  await writer.feedback("chatcmpl-a", 2);
+  expect(await batches()).toEqual(["E"]);
+  for (const id of ["chatcmpl-a", "resp_a"]) expect(await writer.feedback(id, 2)).toBe("response");
+  expect(await writer.feedback("E", 1)).toBe("episode");
+  expect(await batches()).toEqual([]);
+
+  await writer.record(madeResponse("later", "E"));
+  await writer.feedback("chatcmpl-a", 2);
+  expect(await batches()).toEqual([]);
+  await writer.feedback("E", 1);
+  expect(await batches()).toEqual(["E"]);
+});
+
 test("an episode that is deleted while it waits is not trained on", async () => {
   const { writer, serve, batches } = await newInbox();
   await serve("A");

@@ -98,9 +98,9 @@ test("the check behind /health passes on a real engine", async () => {
   await trainer.init();
   onTestFinished(() => trainer.close());
   const lease = { model: trainer.model, name: "m", fingerprint: "fp", weightVersion: 0, release: vi.fn() };
-  const health = new Health({ names: () => ["m"], lease: () => lease }, () => {});
-  health.isFailing = true;
+  const health = new Health({ names: () => ["m"], lease: () => lease }, trainer.model, expect.fail);
   health.check();
-  await vi.waitUntil(() => !health.isFailing, { timeout: 20_000, interval: 5 });
-  expect(lease.release).toHaveBeenCalledOnce();
+  await vi.waitUntil(() => lease.release.mock.calls.length === 1, { timeout: 20_000, interval: 5 });
+  await health.close();
+  expect([health.poll(), trainer.model.stats?.().sampledTokens]).toEqual([true, 1]);
 });

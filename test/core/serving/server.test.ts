@@ -1,8 +1,9 @@
 import { readFileSync } from "node:fs";
-import { expect, test, vi } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { AccessLog } from "../../../packages/core/src/serving/access-log.js";
 import type { Route, ServedModels, ServedResponse } from "../../../packages/core/src/serving/contracts.js";
-import { gauge } from "../../../packages/core/src/serving/metrics.js";
+import { gauge } from "../../../packages/core/src/serving/readings.js";
+import { fixedModel } from "../../../packages/core/src/serving/served-models.js";
 import { metricsOf, send } from "../../support/raw-http.js";
 import { HELLO, scriptedSpeaker } from "../../support/scripted-proxy.js";
 import { scriptedServer } from "../../support/scripted-server.js";
@@ -76,6 +77,31 @@ test("/health fails while the model cannot sample at all, and not for one reques
   expect(warnings.filter((text) => /cannot sample.*device lost/.test(text))).toHaveLength(1);
   model.pause = undefined;
   await vi.waitUntil(async () => (await health()) === "ok", { timeout: 20_000, interval: 5 });
+});
+
+test("/health fails while the engine hangs, and not while it works through a long queue", async () => {
+  const { model } = await scriptedSpeaker({});
+  const counts = { runningRequests: 1, waitingRequests: 0, heldSlots: 0, cachedSlots: 0, freeSlots: 0 };
+  const stats = { ...counts, prefilledTokens: 0, reusedTokens: 0, sampledTokens: 0, preemptions: 0 };
+  const engine = Object.assign(model, { stats: () => stats });
+  const { server, warnings } = await scriptedServer({ engine, models: fixedModel("m", model, "fp") });
+  let now = performance.now();
+  const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
+  onTestFinished(() => clock.mockRestore());
+  const healthAfter = async (seconds: number) => {
+    now += seconds * 1000;
+    return (await send(`${server.url}/health`)).status;
+  };
+  let resume = () => {};
+  model.pause = () => new Promise<void>((resolve) => (resume = resolve));
+
+  expect([await healthAfter(1), model.requests.length]).toEqual([200, 0]);
+  expect([await healthAfter(3600), await healthAfter(299), model.requests.length]).toEqual([200, 200, 1]);
+  stats.prefilledTokens++;
+  expect([await healthAfter(299), await healthAfter(299), await healthAfter(2)]).toEqual([200, 200, 503]);
+  expect(warnings).toEqual([expect.stringContaining("no token for 300 seconds")]);
+  resume();
+  await vi.waitUntil(async () => (await healthAfter(0)) === 200, { timeout: 20_000, interval: 5 });
 });
 
 test("a route that a flag turns on names that flag", async () => {

@@ -42,6 +42,54 @@ it("acknowledges feedback only after a shared flush that began once it was writt
   flushes.mockRestore();
 });
 
+it("stores a retried reward once, also across a restart, and keeps the last of several", async () => {
+  const { writer, reopen, logs, read } = await newStore();
+  const stored = () =>
+    logs()
+      .toString()
+      .match(/"reward":\d/g)
+      ?.map((text) => text.at(-1))
+      .join("");
+  await writer.record(madeResponse("a", "A"));
+  await Promise.all([1, 1, 1].map((reward) => writer.feedback("A", reward)));
+  await writer.close();
+  const next = await reopen();
+  expect([await next.feedback("A", 1), stored()]).toEqual(["episode", "1"]);
+  for (const reward of [2, 1]) await next.feedback("A", reward);
+  expect([stored(), (await read())[0].feedback?.reward]).toEqual(["121", 1]);
+});
+
+it("stores a retried reward again if the disk failed to flush it", async () => {
+  const { writer, logs } = await newStore();
+  await writer.record(madeResponse("a", "A"));
+  await writer.feedback("A", 1);
+  const failing = await interceptFiles("datasync", () => Promise.reject(systemError("EIO")));
+  await expect(writer.feedback("A", 2)).rejects.toThrow("EIO");
+  failing.mockRestore();
+  await writer.feedback("A", 2);
+  expect(
+    logs()
+      .toString()
+      .match(/"reward":2/g),
+  ).toHaveLength(2);
+});
+
+it("stores no more than 1,024 responses of one episode, and says so to its feedback", async () => {
+  const { writer, reopen } = await newStore();
+  await Promise.all(Array.from({ length: 1023 }, (_, i) => writer.record(madeResponse(`${i}`, "A"))));
+  await writer.feedback("A", 1);
+  await writer.close();
+  const next = await reopen();
+  const ends = [madeResponse("last", "A"), madeResponse("over", "A"), madeResponse("other", "B")];
+  expect(await Promise.allSettled(ends.map((response) => next.record(response)))).toMatchObject([
+    { status: "fulfilled" },
+    { reason: { message: expect.stringContaining("Send a new x-episode-id") } },
+    { status: "fulfilled" },
+  ]);
+  for (const id of ["A", "chatcmpl-over"]) await expect(next.feedback(id, 2)).rejects.toThrow("at most 1024");
+  expect(await next.feedback("chatcmpl-last", 2)).toBe("response");
+});
+
 it("flushes what a killed writer left before it takes feedback for that", async () => {
   const { writer, reopen, files } = await newStore();
   await writer.record(madeResponse("a"));

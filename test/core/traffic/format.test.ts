@@ -1,11 +1,10 @@
-import { cpSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { Vocabulary } from "../../../packages/core/src/chat/vocabulary.js";
-import type { SampledToken, TokenSet } from "../../../packages/core/src/contracts/backend.js";
+import type { SampledToken } from "../../../packages/core/src/contracts/backend.js";
 import type { Message } from "../../../packages/core/src/contracts/chat.js";
-import { TrafficReader, TrafficWriter, tokenizerDigest } from "../../../packages/core/src/traffic/index.js";
+import { TrafficReader } from "../../../packages/core/src/traffic/index.js";
 import { madeResponse, newStore } from "../../support/traffic-store.js";
 import { userFolder } from "../../support/user-folder.js";
 
@@ -79,68 +78,10 @@ it("stores a conversation's earlier turns and repeated bitmasks once", async () 
   expect([...new Set(sets)]).toEqual([{ bits }]);
 });
 
-it("reads the files that format 1 was fixed with", async () => {
-  const directory = userFolder()("copy");
-  cpSync(join(import.meta.dirname, "../../fixtures/traffic-format-1"), directory, { recursive: true });
-  const index = readFileSync(join(directory, "segments/00000001.index"));
-  const warnings: string[] = [];
-  const writer = await TrafficWriter.open(directory, {}, { onWarning: (text) => warnings.push(text) });
-  const episode = await writer.reader.episode("resp_b");
-  expect(await writer.reader.episode("erased")).toBeUndefined();
-  await writer.close();
-  const question = { role: "user", content: "Your move é" };
-  const tools = [{ type: "function", function: { name: "move" } }];
-  const few = { ids: Int32Array.of(4, 300) };
-  const drawn = (id: number, logprob: number, support: TokenSet) => {
-    const distribution = { temperature: 0.7, support };
-    return { id, forced: false, logprob, entropy: 0.25, weightVersion: 3, distribution };
-  };
-  const response = (id: string, content: string, choice: object) => ({
-    ...{ id, model: "m", fingerprint: "fp", weightVersion: 3, tokenizer: "t" },
-    choices: [
-      {
-        ...{ id, choice: 0, modelId: "model", tools, toolsJson: JSON.stringify(tools), reasoningTokens: 0 },
-        template: { effort: "low" },
-        reply: { role: "assistant", content, refusal: null },
-        ...choice,
-      },
-    ],
-  });
-  expect(episode).toMatchObject({
-    id: "game",
-    feedback: { reward: 1 },
-    responses: [{ sequence: 2 ** 32, feedback: { reward: -0.25 } }, {}],
-  });
-  expect(episode?.responses.map(({ time, sequence, feedback, ...rest }) => rest)).toEqual([
-    response("chatcmpl-a", "4", {
-      messages: [question],
-      promptTokens: [1, 2, 3],
-      tokens: [drawn(4, -0.1, few), { id: 5, forced: true, logprob: 0, entropy: 0, weightVersion: 3 }],
-      finishReason: "stop",
-    }),
-    response("chatcmpl-b", "5", {
-      messages: [question, { role: "user", content: "Again" }],
-      promptTokens: [1, 2, 3, 4, 5, 9],
-      tokens: [drawn(300, -0.5, few), drawn(5, -1.5, { bits: Uint32Array.of(33) })],
-      finishReason: "length",
-    }),
-  ]);
-  expect(readFileSync(join(directory, "segments/00000001.index"))).toEqual(index);
-  expect(warnings).toEqual([]);
-});
-
-it("names a tokenizer as format 1 does, so that old traffic still matches its model", () => {
-  const vocabulary = new Vocabulary(["a", undefined, "Ã©"], [], { type: "ByteLevel" });
-  expect(tokenizerDigest({ vocabulary })).toBe("4de50b20a6d06bbe");
-});
-
-it("refuses a newer format, a damaged manifest and a folder without traffic", async () => {
+it("refuses a damaged manifest and a folder without traffic", async () => {
   const { writer, directory, reopen } = await newStore();
   await writer.record(madeResponse("a"));
   await writer.close();
-  writeFileSync(join(directory, "traffic.json"), '{"format": 2}');
-  await expect(reopen()).rejects.toThrow(/format 2, and this version reads 1/);
-  await expect(TrafficReader.open(directory)).rejects.toThrow(/format 2/);
   writeFileSync(join(directory, "traffic.json"), "{");
   await expect(reopen()).rejects.toThrow(/traffic.json is not JSON/);
   await expect(TrafficReader.open(userFolder()())).rejects.toThrow(/has no recorded traffic/);

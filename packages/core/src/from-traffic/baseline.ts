@@ -8,7 +8,7 @@ export const baselineSchema = z.array(z.tuple([z.string(), z.number()])).readonl
 export type Baseline = z.output<typeof baselineSchema>;
 
 /** An episode's return for each of the turns that are trained. There is at least one. */
-export interface EpisodeReturns {
+interface EpisodeReturns {
   readonly id: string;
   readonly returns: readonly number[];
 }

@@ -11,7 +11,7 @@ import { DIVERGED, endOf, type Moment, stalenessAt, type TrafficLearningOptions 
 import { scoreTraffic, type TrafficScoring } from "./score.js";
 
 /** What turns recorded episodes into a batch. */
-export interface TrafficContext extends TrafficScoring {
+interface TrafficContext extends TrafficScoring {
   readonly trainer: Trainer;
   readonly options: TrafficLearningOptions & { readonly dropTruncated?: boolean };
   readonly baseline: Baseline;
@@ -20,7 +20,7 @@ export interface TrafficContext extends TrafficScoring {
 }
 
 /** One step's batch, in which `episodes` says what became of each. */
-export interface TrafficBatch extends StepBatch {
+interface TrafficBatch extends StepBatch {
   readonly metrics: AlgorithmMetrics;
   /** For the next batch. */
   readonly baseline: Baseline;

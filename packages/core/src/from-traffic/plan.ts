@@ -12,7 +12,7 @@ import { snapshotFor } from "./run-snapshot.js";
 import { newSnapshot } from "./take.js";
 
 /** What a run on recorded traffic has in place of a data set, and of its algorithm's own sampling. */
-export interface TrafficPlan {
+interface TrafficPlan {
   /** Empty if the traffic could not be read, which is then among the problems. */
   readonly tasks: StoredTasks;
   readonly method?: TrafficMethod;

@@ -9,12 +9,16 @@ import { Spool } from "../data/spool.js";
 import { lazyTasks } from "../data/task-list.js";
 import type { StoredTasks } from "../data/task-store.js";
 import { InputError } from "../errors.js";
+import { refuseNewerFormat } from "../format-version.js";
+import { parseJsonObject } from "../json-text.js";
 import type { TrafficEpisode } from "../traffic/index.js";
 import { hasFeedback } from "./choose.js";
 
+const FORMAT_VERSION = 1;
+
 /** The file is frames, each after its length: this header as JSON, then each episode, compressed. */
 const headerSchema = z.object({
-  formatVersion: z.literal(1),
+  formatVersion: z.literal(FORMAT_VERSION),
   /** A digest of the options that chose the episodes. */
   choice: z.string(),
   /** The digests of their tokenizers. */
@@ -79,14 +83,14 @@ export class Snapshot {
       for await (const frame of framesOf(file)) {
         signal.throwIfAborted();
         if (header) this.addFrame(frame);
-        else header = parseHeader(frame);
+        else header = parseHeader(frame, path);
         if (!header) break;
       }
     } finally {
       await file.close();
     }
     if (header?.digest !== this.tasks.digest) {
-      throw new InputError(`${path} is damaged, or from a newer Espalier, so its run cannot be resumed.`);
+      throw new InputError(`${path} is damaged, so its run cannot be resumed.`);
     }
     this.choice = header.choice;
     for (const tokenizer of header.tokenizers) this.tokenizerSet.add(tokenizer);
@@ -110,7 +114,7 @@ export class Snapshot {
   private *chunks(): Generator<Buffer> {
     const { choice, tokenizers } = this;
     const { length: episodes, digest } = this.tasks;
-    const header: Header = { formatVersion: 1, choice, tokenizers, episodes, digest };
+    const header: Header = { formatVersion: FORMAT_VERSION, choice, tokenizers, episodes, digest };
     let [parts, bytes] = [framed(Buffer.from(JSON.stringify(header))), 0];
     for (let row = 0; row < episodes; row++) {
       const frame = this.frameAt(row);
@@ -143,10 +147,8 @@ async function* framesOf(file: FileHandle): AsyncGenerator<Buffer> {
   }
 }
 
-function parseHeader(frame: Buffer): Header | undefined {
-  try {
-    return headerSchema.parse(JSON.parse(frame.toString()));
-  } catch {
-    return undefined;
-  }
+function parseHeader(frame: Buffer, path: string): Header | undefined {
+  const json = parseJsonObject(frame.toString());
+  refuseNewerFormat(json, path, FORMAT_VERSION);
+  return headerSchema.safeParse(json).data;
 }

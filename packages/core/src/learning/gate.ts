@@ -14,7 +14,7 @@ import type { RewardPair } from "./verdict.js";
 const PIECE_EPISODES = 64;
 
 /** What a gate plays, and how. */
-export interface GateSettings {
+interface GateSettings {
   readonly trainer: Trainer;
   readonly workload: Workload;
   readonly samples: number;

@@ -14,7 +14,7 @@ export interface InboxSettings {
 }
 
 /** A step's episodes, and where the next step's begin. */
-export interface Delivery {
+interface Delivery {
   readonly episodes: readonly TrafficEpisode[];
   readonly cursors: Cursors;
 }

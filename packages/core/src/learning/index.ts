@@ -1,2 +1,2 @@
-export { type LearningPlan, planLearning } from "./plan.js";
-export { type Learning, startLearning } from "./start.js";
+export { planLearning } from "./plan.js";
+export { startLearning } from "./start.js";

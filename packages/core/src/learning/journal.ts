@@ -1,13 +1,16 @@
+import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { writeAtomically } from "../atomic-file.js";
 import type { Hooks } from "../commands/hooks.js";
 import { messageOf } from "../errors.js";
+import { refuseNewerFormat } from "../format-version.js";
+import { parseJsonObject } from "../json-text.js";
 import { RECORD_FILE } from "../run/layout.js";
 import { RunLock } from "../run/lock.js";
 import { RunLogs } from "../run/logs.js";
 import { lastMetrics } from "../run/metrics-file.js";
 import { FORMAT_VERSION, type RunRecord, type RunState } from "../run/record.js";
-import type { Reading } from "../serving/contracts.js";
+import { gauge, type Reading, totalsBy } from "../serving/readings.js";
 import type { Comparison } from "./verdict.js";
 
 const STAGES = ["traffic", "reward", "step", "episode", "gate", "disk"] as const;
@@ -28,7 +31,7 @@ export interface LearnerMetrics {
 }
 
 /** What the journal is given. */
-export interface JournalSetup {
+interface JournalSetup {
   readonly directory: string;
   /** What the dashboard shows of the run. None may be secret. */
   readonly options: RunRecord["options"];
@@ -58,6 +61,9 @@ export class Journal {
 
   /** Goes on from the folder's last line. */
   static async open(setup: JournalSetup): Promise<Journal> {
+    const path = join(setup.directory, RECORD_FILE);
+    const record = parseJsonObject(await readFile(path, "utf8").catch(() => ""));
+    refuseNewerFormat(record, path, FORMAT_VERSION);
     const lock = await RunLock.acquire(setup.directory);
     const [last] = await lastMetrics(setup.directory, 1);
     const journal = new Journal(setup, lock, last?.step ?? 0);
@@ -114,26 +120,20 @@ export class Journal {
   }
 
   readings(): Reading[] {
-    const gauge = (name: string, help: string, value?: number): Reading[] =>
-      value === undefined ? [] : [{ name: `learn_${name}`, help, type: "gauge", value }];
-    const counters = (name: string, help: string, label: string, counts: Map<string, number>) =>
-      [...counts].map(
-        ([key, value]): Reading => ({
-          name: `learn_${name}`,
-          help,
-          type: "counter",
-          labels: { [label]: key },
-          value,
-        }),
-      );
+    const known = (name: string, help: string, value?: number) =>
+      value === undefined ? [] : [gauge(name, help, value)];
     return [
-      ...gauge("step", "The learner's last step", this.step),
-      ...gauge("reward", "The mean reward of the last batch", this.reward),
-      ...gauge("gate_reward", "The candidate's mean reward at the last gate", this.gate?.reward),
-      ...gauge("gate_live_reward", "The live version's mean reward at the last gate", this.gate?.liveReward),
-      ...counters("episodes_total", "Episodes trained on, or why not", "outcome", this.episodes),
-      ...counters("gates_total", "Gates, by their verdict", "verdict", this.gates),
-      ...counters("failures_total", "Failures in learning, by where", "stage", this.failures),
+      ...known("learn_step", "The learner's last step", this.step),
+      ...known("learn_reward", "The mean reward of the last batch", this.reward),
+      ...known("learn_gate_reward", "The candidate's mean reward at the last gate", this.gate?.reward),
+      ...known(
+        "learn_gate_live_reward",
+        "The live version's mean reward at the last gate",
+        this.gate?.liveReward,
+      ),
+      ...totalsBy("learn_episodes_total", "Episodes trained on, or why not", "outcome", this.episodes),
+      ...totalsBy("learn_gates_total", "Gates, by their verdict", "verdict", this.gates),
+      ...totalsBy("learn_failures_total", "Failures in learning, by where", "stage", this.failures),
     ];
   }
 

@@ -23,7 +23,7 @@ const MOST_FAILURES = 3;
 type Judged = Pick<LearnerMetrics, "gate" | "evalErrors">;
 
 /** What a learner works with. */
-export interface LearnerParts {
+interface LearnerParts {
   readonly plan: LearningPlan;
   readonly trainer: Trainer;
   readonly versions: Versions;

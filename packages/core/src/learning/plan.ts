@@ -15,7 +15,7 @@ import type { TrainerSetup } from "../training/setup.js";
 import { VersionStore } from "./versions/index.js";
 
 /** What `serve` has by the time that its plugins are loaded. */
-export interface ServeStart {
+interface ServeStart {
   readonly model: CommandModel;
   readonly options: ServeOptions;
   /** The options as the caller gave them. */

@@ -3,7 +3,8 @@ import { DEFAULT_RANK, gateOptions, learnerOptions } from "../options/learn-grou
 import { pickOptions } from "../options/parse.js";
 import { checkPrompts } from "../planning/check-prompts.js";
 import { optionScrubber } from "../run/marked-options.js";
-import type { Reading, ServedModels, ServerExtension } from "../serving/contracts.js";
+import type { ServedModels, ServerExtension } from "../serving/contracts.js";
+import { gauge, type Reading, total } from "../serving/readings.js";
 import { type Recorder, type TrafficReader, tokenizerDigest } from "../traffic/index.js";
 import { modelsOf, type Trainer } from "../training/trainer.js";
 import { Inbox } from "./inbox.js";
@@ -15,7 +16,7 @@ import { cursorsSchema, firstState, LearnerCheckpoint, type LearnerState } from 
 import { Versions } from "./versions/index.js";
 
 /** What learning takes from its server. */
-export interface LearningServer {
+interface LearningServer {
   /** Loaded as the plan says. Its policy is the candidate, which must not be served. */
   readonly trainer: Trainer;
   /** The `model` of the responses to learn from. */
@@ -106,10 +107,7 @@ async function resume(
   reader: TrafficReader,
   warn: (text: string) => void,
 ): Promise<LearnerState> {
-  // Only unpublished work is at stake, which is no reason not to serve.
-  const restored = await checkpoint.restore().catch((error: unknown) => {
-    warn(`${messageOf(error)} Learning goes on from the live version.`);
-  });
+  const restored = await checkpoint.restore(warn);
   // With no checkpoint to say that a rollback was followed, it is followed again, or else the traffic that
   // it undid would be learned anew.
   const first = firstState(reader.id, isBehindNewest(versions) ? 0 : versions.rollbacks);
@@ -130,18 +128,8 @@ function isBehindNewest(versions: Versions): boolean {
 
 function loadReadings({ backlog, skipped }: Inbox, { workedSeconds }: Pacer): Reading[] {
   return [
-    { name: "learn_backlog", help: "Episodes that wait to be trained on", type: "gauge", value: backlog },
-    {
-      name: "learn_skipped_total",
-      help: "Episodes that the backlog had no room for",
-      type: "counter",
-      value: skipped,
-    },
-    {
-      name: "learn_seconds_total",
-      help: "The time spent on steps and gates",
-      type: "counter",
-      value: workedSeconds,
-    },
+    gauge("learn_backlog", "Episodes that wait to be trained on", backlog),
+    total("learn_skipped_total", "Episodes that the backlog had no room for", skipped),
+    total("learn_seconds_total", "The time spent on steps and gates", workedSeconds),
   ];
 }

@@ -1,10 +1,13 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { InputError } from "../errors.js";
+import { messageOf } from "../errors.js";
+import { refuseNewerFormat } from "../format-version.js";
 import { baselineSchema } from "../from-traffic/index.js";
+import { parseJsonObject } from "../json-text.js";
 import { publishFolder, removeFolder, removeScratch } from "../run/durable.js";
 import { stepName, stepsIn } from "../run/logs.js";
+import { checkCheckpointFormat } from "../training/checkpoint-format.js";
 import type { Trainer } from "../training/trainer.js";
 
 const FORMAT_VERSION = 1;
@@ -54,18 +57,32 @@ export class LearnerCheckpoint {
     this.folder = join(directory, STATE_FOLDER);
   }
 
-  /** Gives the Trainer the saved weights and optimizer, and returns the rest, if there is a checkpoint. */
-  async restore(): Promise<LearnerState | undefined> {
-    await removeScratch(this.directory);
-    const last = (await stepsIn(this.folder)).at(-1);
+  /**
+   * Gives the Trainer the saved weights and optimizer, and returns the rest, if there is a sound checkpoint.
+   * It refuses a newer one, which the next `save` would remove.
+   */
+  async restore(warn: (text: string) => void): Promise<LearnerState | undefined> {
+    // Only unpublished work is at stake, which is no reason not to serve.
+    const giveUp = (problem: string): undefined => {
+      warn(`${problem} Learning goes on from the live version.`);
+    };
+    const steps = await removeScratch(this.directory)
+      .then(() => stepsIn(this.folder))
+      .catch((error: unknown) => giveUp(messageOf(error)));
+    const last = steps?.at(-1);
     if (last === undefined) return undefined;
     const path = this.pathOf(last);
+    const read = async (file: string) =>
+      parseJsonObject(await readFile(join(path, file), "utf8").catch(() => ""));
+    const json = await read(STATE_FILE);
+    refuseNewerFormat(json, path, FORMAT_VERSION);
+    if (await read("checkpoint.json")) await checkCheckpointFormat(path);
     try {
-      const state = stateSchema.parse(JSON.parse(await readFile(join(path, STATE_FILE), "utf8")));
+      const state = stateSchema.parse(json);
       await this.trainer.restoreCheckpoint(path);
       return state;
-    } catch (cause) {
-      throw new InputError(`${path} is damaged, or is from a newer Espalier.`, { cause });
+    } catch {
+      return giveUp(`${path} is damaged.`);
     }
   }
 

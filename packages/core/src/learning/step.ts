@@ -8,7 +8,7 @@ import type { LearningPlan } from "./plan.js";
 import type { Version } from "./versions/index.js";
 
 /** What came of a batch. */
-export interface StepOutcome {
+interface StepOutcome {
   readonly metrics: Omit<LearnerMetrics, "step">;
   readonly baseline: Baseline;
   /** What the first reward that failed threw. */

@@ -6,11 +6,12 @@ import { modelEntry, modelNotFound } from "../proxy/model-list.js";
 import { invalid, parseBody, type RequestBody } from "../proxy/request-body.js";
 import type { SessionOptions } from "../proxy/session.js";
 import type { Call } from "./call.js";
-import type { Lease, Reading, Route, ServedModels, ServerExtension } from "./contracts.js";
+import type { Lease, Route, ServedModels, ServerExtension } from "./contracts.js";
 import type { Health } from "./health.js";
-import { engineReadings, gauge, type Metrics } from "./metrics.js";
+import { engineReadings, type Metrics } from "./metrics.js";
 import { PublicEndpoint } from "./public-endpoint.js";
 import { BodyBudget, RequestQueue } from "./queue.js";
+import { gauge, type Reading } from "./readings.js";
 import type { Handler } from "./router.js";
 
 const EPISODE_ID = /^[!-~]{1,256}$/;
@@ -92,7 +93,10 @@ export class Api {
             episodeId,
             idPrefix: route.idPrefix,
             extensions: this.options.extensions,
-            onFirstToken: () => this.metrics.countFirstToken(call),
+            onFirstToken: () => {
+              this.metrics.countFirstToken(call);
+              this.health.noteProgress();
+            },
           });
           await route.answer(endpoint, body, call.exchange);
         } finally {
@@ -142,10 +146,7 @@ export class Api {
   }
 
   private sendHealth({ exchange }: Call): void {
-    const { isFailing } = this.health;
-    // A load balancer sends a failing server nothing else that could show it to have recovered.
-    if (isFailing) this.health.check();
-    const status = this.draining ? "draining" : isFailing ? "failing" : "ok";
+    const status = this.draining ? "draining" : this.health.poll() ? "ok" : "failing";
     exchange.sendJson({ status }, status === "ok" ? 200 : 503);
   }
 
@@ -163,7 +164,7 @@ export class Api {
       gauge("queue_capacity", "The number of sequences at which requests get 429", this.queue.capacity),
       gauge("buffered_body_bytes", "Bytes of bodies that count against the budget", this.bodies.bytes),
       gauge("draining", "1 once the server has been told to stop", Number(this.draining)),
-      gauge("failing", "1 while the model cannot sample", Number(this.health.isFailing)),
+      gauge("failing", "1 while the model cannot sample", Number(!this.health.poll())),
       ...(stats ? engineReadings(stats) : []),
       ...extensions.flatMap((extension) => extension.readings?.() ?? []),
     ];

@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders } from "node:http";
 import type { ModelHandle } from "../contracts/backend.js";
 import type { CompletionRecord } from "../proxy/record.js";
+import type { Reading } from "./readings.js";
 
 /** Weights that stay as they are, and in memory, until `release`. One response has one lease. */
 export interface Lease {
@@ -48,16 +49,6 @@ export interface Route {
   /** Such as `/v1/episodes/:id`. */
   readonly path: string;
   answer(request: RouteRequest): object | Promise<object>;
-}
-
-/** One number for `/metrics`. */
-export interface Reading {
-  /** Without the `espalier_` in front. */
-  readonly name: string;
-  readonly help: string;
-  readonly type: "counter" | "gauge";
-  readonly labels?: Readonly<Record<string, string>>;
-  readonly value: number;
 }
 
 /** A part of the server that a flag turns on, such as recording or learning. */

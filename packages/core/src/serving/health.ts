@@ -1,26 +1,56 @@
+import type { ModelHandle } from "../contracts/backend.js";
 import { messageOf } from "../errors.js";
 import { randomKey } from "../random.js";
 import type { ServedModels } from "./contracts.js";
 
+/** An engine that has shown no work for this long is asked for a token. */
+const QUIET_SECONDS = 30;
+/** Longer than any one pass, optimizer step or save should keep that token waiting. */
+const STALL_SECONDS = 300;
+
 /**
- * Tells an engine that has broken, as after a GPU's fault, from one request that has failed. Only a token
+ * Tells an engine that has broken or hangs from one request that has failed. Only a token
  * that the server asks for itself decides, so no client's request can make it look dead.
  */
 export class Health {
-  /** True while the last attempt to sample that token has failed. */
-  isFailing = false;
+  private isFailing = false;
+  private workedTokens = 0;
+  /** When the engine last showed progress, or was last asked to. */
+  private quietSince = performance.now();
   private readonly stopping = new AbortController();
   private probing?: Promise<void>;
 
   constructor(
     private readonly models: ServedModels,
+    private readonly engine: Pick<ModelHandle, "stats">,
     private readonly onWarning: (text: string) => void,
   ) {}
 
+  /** Whether the model can sample, as far as is known. It never waits, and begins an attempt if one is due. */
+  poll(): boolean {
+    const stats = this.engine.stats?.();
+    const workedTokens = stats ? stats.prefilledTokens + stats.sampledTokens : 0;
+    if (workedTokens !== this.workedTokens) this.noteProgress();
+    this.workedTokens = workedTokens;
+    const quietSeconds = (performance.now() - this.quietSince) / 1000;
+    if (this.probing && quietSeconds > STALL_SECONDS) {
+      this.noteFailure(`It has computed no token for ${STALL_SECONDS} seconds.`);
+    }
+    // A load balancer sends a failing server nothing else that could show it to have recovered.
+    if (this.isFailing || quietSeconds > QUIET_SECONDS) this.check();
+    return !this.isFailing;
+  }
+
+  /** Takes note that the engine works, so that an attempt which waits behind clients is not a hang. */
+  noteProgress(): void {
+    this.quietSince = performance.now();
+  }
+
   /** Begins an attempt, unless one is under way. */
   check(): void {
-    if (this.stopping.signal.aborted) return;
-    this.probing ??= this.sampleOneToken()
+    if (this.stopping.signal.aborted || this.probing) return;
+    this.quietSince = performance.now();
+    this.probing = this.sampleOneToken()
       .then(
         () => {
           this.isFailing = false;

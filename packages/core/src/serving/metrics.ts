@@ -1,7 +1,7 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { SamplingStats } from "../contracts/backend.js";
 import type { Call } from "./call.js";
-import type { Reading } from "./contracts.js";
+import { gauge, type Reading, total } from "./readings.js";
 
 const SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600];
 const DROP_REASONS = ["slow_request", "slow_reader", "malformed"] as const;
@@ -73,11 +73,6 @@ export class Metrics {
   }
 }
 
-/** A reading that can go up and down. */
-export function gauge(name: string, help: string, value: number, labels?: Reading["labels"]): Reading {
-  return { name, help, type: "gauge", value, labels };
-}
-
 /** The engine's numbers, which are for a base and its adapters together. */
 export function engineReadings(stats: SamplingStats): Reading[] {
   const slots = (state: string, value: number) =>
@@ -106,10 +101,6 @@ function processReadings(): Reading[] {
     gauge("process_start_time_seconds", "When the process started", Math.round(performance.timeOrigin / 1e3)),
     total("process_cpu_seconds_total", "User and system CPU time", (user + system) / 1e6),
   ];
-}
-
-function total(name: string, help: string, value: number): Reading {
-  return { name, help, type: "counter", value };
 }
 
 function counter(name: string, help: string, ...labelNames: string[]): Counter {

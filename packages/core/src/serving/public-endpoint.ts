@@ -10,7 +10,7 @@ import type { Share } from "./queue.js";
 const NO_HISTORY = new ResponseHistory(false);
 
 /** What one request to `serve` has been given, by the time that its body is read. */
-export interface Admission {
+interface Admission {
   readonly call: Call;
   readonly lease: Lease;
   readonly place: Share;

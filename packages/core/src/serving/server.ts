@@ -70,7 +70,7 @@ export class ApiServer {
     const limits = { maxPrepareSeconds, allowedImageHosts, allowedImageFolders };
     this.answerer = new Completions({ model: engine, tokenizer, modelName, onWarning, ...limits });
     this.metrics = new Metrics(models.names());
-    this.health = new Health(models, onWarning);
+    this.health = new Health(models, engine, onWarning);
     this.api = new Api(settings, this.answerer, this.metrics, this.health);
     this.router = new Router(this.api.handlers());
     this.guard = new OriginGuard({ ...settings, allowedHosts: [...allowedHosts, host] });

@@ -1,6 +1,7 @@
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
-import { episodeKey, type Frame, type Key, responseKey } from "./frame.js";
+import { rewardIn } from "./decoder.js";
+import { episodeKey, type Frame, type Key, type Label, NO_KEY, responseKey } from "./frame.js";
 import { SEGMENT_SPAN, Segment } from "./segment.js";
 
 /** The folder, in a store, that has its logs. */
@@ -59,6 +60,31 @@ export class Catalog {
     for (const segment of this.segments.toReversed()) {
       const frame = await segment.findResponse(key);
       if (frame) return frame;
+    }
+    return undefined;
+  }
+
+  /** How many responses an episode has. A number below `exactFrom` may be too high, and takes no log's read. */
+  async countResponses(episode: Key, exactFrom: number): Promise<number> {
+    let count = 0;
+    for (const segment of this.segments) count += await segment.mostRecordsOf(episode);
+    if (count < exactFrom) return count;
+    count = 0;
+    for (const segment of this.segments) {
+      count += (await segment.framesOf(episode)).filter(({ kind }) => kind === "response").length;
+    }
+    return count;
+  }
+
+  /** The last reward under a label's keys, unless a response that it would cover has come since. */
+  async standingReward({ episode, response }: Label): Promise<number | undefined> {
+    const bears = (frame: Frame) =>
+      frame.response === response || (response === NO_KEY && frame.kind === "response");
+    for (const segment of this.segments.toReversed()) {
+      const last = (await segment.framesOf(episode)).findLast(bears);
+      if (!last) continue;
+      const body = last.kind === "feedback" && (await segment.bodyAt(last));
+      return body ? rewardIn(body) : undefined;
     }
     return undefined;
   }

@@ -2,11 +2,18 @@ import { hash } from "node:crypto";
 import { promisify } from "node:util";
 import { brotliCompress, constants } from "node:zlib";
 import { BoundedCache } from "../bounded-cache.js";
+import { commonLength } from "../chat/reply-text.js";
 import type { SampledToken, TokenSet } from "../contracts/backend.js";
 import type { CompletionRecord } from "../proxy/record.js";
 import type { NewResponse } from "./episode.js";
 import type { Key } from "./frame.js";
-import type { Draw, Run, StoredChoice, StoredResponse } from "./stored-response.js";
+import {
+  type Draw,
+  MOST_PLAIN_BYTES,
+  type Run,
+  type StoredChoice,
+  type StoredResponse,
+} from "./stored-response.js";
 import { encodeTokenSet, tokenSetDigest } from "./token-set-codec.js";
 
 const CACHED_BYTES = 2 ** 25;
@@ -59,6 +66,7 @@ export class ResponseEncoder {
     const length = Buffer.alloc(4);
     length.writeUInt32LE(json.length);
     const plain = Buffer.concat([length, json, ...parts]);
+    if (plain.length > MOST_PLAIN_BYTES) throw new Error("A response is larger than a record can be.");
     if (episodeId !== undefined) this.bases.set(episode, bases);
     const params = { [constants.BROTLI_PARAM_QUALITY]: 4, [constants.BROTLI_PARAM_SIZE_HINT]: plain.length };
     return compress(plain, { params, chunkSize: Math.min(plain.length + 64, 2 ** 20) });
@@ -155,12 +163,6 @@ function encodeSupports(tokens: readonly SampledToken[], from: Base | undefined,
 
 function digestOf(value: unknown): string {
   return hash("sha256", JSON.stringify(value), "base64");
-}
-
-function commonLength<Item>(a: ArrayLike<Item>, b: ArrayLike<Item>): number {
-  let length = 0;
-  while (length < a.length && length < b.length && a[length] === b[length]) length++;
-  return length;
 }
 
 function runsOf<Value>(values: readonly Value[], equal: (a: Value, b: Value) => boolean): Run<Value>[] {

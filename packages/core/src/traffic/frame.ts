@@ -67,10 +67,11 @@ export function decodeFrame(bytes: Buffer, offset: number): Frame | undefined {
     return undefined;
   }
   const kind = KINDS[bytes.readUInt32LE(4) - 1];
-  if (!kind) return undefined;
+  const time = bytes.readDoubleLE(12);
+  if (!kind || Number.isNaN(new Date(time).getTime())) return undefined;
   return {
     kind,
-    time: bytes.readDoubleLE(12),
+    time,
     episode: bytes.toString("hex", 20, 36),
     response: bytes.toString("hex", 36, 52),
     offset,

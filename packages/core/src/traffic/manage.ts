@@ -70,7 +70,7 @@ async function count(catalog: Catalog, signal: AbortSignal) {
   const isRewarded = new KeyTable<boolean>();
   for (const segment of catalog.segments) {
     signal.throwIfAborted();
-    await segment.scan(0, segment.summary.end, ({ kind, episode, isErased }) => {
+    await segment.scan(0, ({ kind, episode, isErased }) => {
       if (isErased) return;
       const known = isRewarded.get(episode);
       if (kind === "response") {

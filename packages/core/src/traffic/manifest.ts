@@ -6,6 +6,7 @@ import { z } from "zod";
 import { errorCode, flush, removeLeftovers, writeAtomically } from "../atomic-file.js";
 import type { Hooks } from "../commands/hooks.js";
 import { InputError, messageOf } from "../errors.js";
+import { refuseNewerFormat } from "../format-version.js";
 import { DEFAULT_RETENTION } from "../options/record-groups.js";
 import { holderOf } from "../run/claim.js";
 import { RunLock } from "../run/lock.js";
@@ -86,11 +87,7 @@ async function readManifest(directory: string): Promise<Manifest | undefined> {
     if (numbers.length > 0) throw damaged(path, "is missing");
     return undefined;
   }
-  if (typeof stored?.format === "number" && stored.format > FORMAT) {
-    throw new InputError(
-      `${directory} is in format ${stored.format}, and this version reads ${FORMAT}. Update Espalier.`,
-    );
-  }
+  refuseNewerFormat({ formatVersion: stored?.format }, path, FORMAT);
   const { data } = manifestSchema.safeParse(stored);
   if (!data) throw damaged(path, "is damaged");
   return data;

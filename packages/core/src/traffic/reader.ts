@@ -2,13 +2,12 @@ import { BoundedCache } from "../bounded-cache.js";
 import { Slots } from "../concurrency/slots.js";
 import type { TokenSet } from "../contracts/backend.js";
 import { Catalog } from "./catalog.js";
-import { ResponseDecoder } from "./decoder.js";
+import { ResponseDecoder, rewardIn } from "./decoder.js";
 import type { TrafficEpisode, TrafficFeedback, TrafficQuery, TrafficResponse } from "./episode.js";
 import { type Key, NO_KEY, PEEK_BYTES } from "./frame.js";
 import { KeyTable } from "./key-table.js";
 import { requireManifest } from "./manifest.js";
 import { SEGMENT_SPAN } from "./segment.js";
-import type { StoredFeedback } from "./stored-response.js";
 
 const CACHED_SET_BYTES = 2 ** 24;
 
@@ -50,7 +49,7 @@ export class TrafficReader {
       const { base, summary } = segment;
       const lastOffset = rewarded ? summary.lastFeedback : summary.end - PEEK_BYTES;
       if (lastOffset < 0 || base + lastOffset <= after || base > last) continue;
-      await segment.scan(Math.max(after - base, 0), summary.end, ({ kind, offset, episode, isErased }) => {
+      await segment.scan(Math.max(after - base, 0), ({ kind, offset, episode, isErased }) => {
         const sequence = base + offset;
         if (isErased || sequence <= after || sequence > last || (rewarded && kind !== "feedback")) return;
         latest.set(episode, sequence);
@@ -103,7 +102,8 @@ export class TrafficReader {
           responses.set(key, { ...response, sequence, time });
           return;
         }
-        const { reward }: StoredFeedback = JSON.parse(body.toString());
+        const reward = rewardIn(body);
+        if (reward === undefined) return segment.reportDamage(offset);
         const sent = { reward, sequence, time };
         const response = responses.get(key);
         if (response) responses.set(key, { ...response, feedback: sent });

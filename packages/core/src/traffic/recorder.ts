@@ -5,7 +5,8 @@ import { InputError, messageOf } from "../errors.js";
 import { OptionError, type OptionsOutput } from "../options/parse.js";
 import { recordOptions } from "../options/record-groups.js";
 import { ApiError } from "../proxy/api-error.js";
-import type { Reading, Route, RouteRequest, ServedResponse, ServerExtension } from "../serving/contracts.js";
+import type { Route, RouteRequest, ServedResponse, ServerExtension } from "../serving/contracts.js";
+import { gauge, type Reading, total } from "../serving/readings.js";
 import { tokenizerDigest } from "./episode.js";
 import { isDiskFull } from "./file-access.js";
 import type { TrafficReader } from "./reader.js";
@@ -96,15 +97,8 @@ export class Recorder implements ServerExtension {
   readings(): Reading[] {
     const counts: ReadonlyMap<string, number> = this.counts;
     return [
-      ...Object.entries(COUNTERS).map(
-        ([name, help]): Reading => ({ name, help, type: "counter", value: counts.get(name) ?? 0 }),
-      ),
-      {
-        name: "recorded_bytes",
-        help: "The size of the traffic store",
-        type: "gauge",
-        value: this.writer.bytes,
-      },
+      ...Object.entries(COUNTERS).map(([name, help]) => total(name, help, counts.get(name) ?? 0)),
+      gauge("recorded_bytes", "The size of the traffic store", this.writer.bytes),
     ];
   }
 

@@ -95,7 +95,7 @@ export class FileIndex {
       const head = await readRange(file, 0, HEAD_BYTES);
       if (head.length < HEAD_BYTES) return undefined;
       const filterEnd = HEAD_BYTES + head.readUInt32LE(HEAD_BYTES - 8) * FILTER_BYTES_PER_BUCKET;
-      if (filterEnd > size) return undefined;
+      if (filterEnd === HEAD_BYTES || filterEnd > size) return undefined;
       const filter = await readRange(file, HEAD_BYTES, filterEnd);
       if (head.readUInt32LE(HEAD_BYTES - 4) !== headChecksum(head, filter)) return undefined;
       const fields = SUMMARY_FIELDS.map((field, index) => [field, head.readDoubleLE(8 * index)]);

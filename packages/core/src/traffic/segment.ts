@@ -59,9 +59,37 @@ export class Segment {
     if (this.index instanceof MemoryIndex) this.index.add(frame);
   }
 
-  /** Visits the records from one offset to another. */
-  async scan(start: number, end: number, visit: (frame: Frame) => void): Promise<void> {
-    await withFile(this.path, "r", (file) => scanFrames(file, start, end, visit));
+  /** Visits the records that begin at `start` or later, and warns if any that the index has are missing. */
+  async scan(start: number, visit: (frame: Frame) => void): Promise<void> {
+    const { end } = this.summary;
+    // Any other start may lie inside a record.
+    let expected = start === 0 ? 0 : undefined;
+    await withFile(this.path, "r", async (file) => {
+      await scanFrames(file, start, end, (frame) => {
+        if (expected !== undefined && frame.offset !== expected) this.reportDamage(expected);
+        expected = frame.end;
+        visit(frame);
+      });
+      if (expected !== undefined && expected !== end) this.reportDamage(expected);
+    });
+  }
+
+  /** At least the number of an episode's records, from the index alone. */
+  async mostRecordsOf(episode: Key): Promise<number> {
+    return (await this.offsetsOf(episode)).length;
+  }
+
+  /** The headers of an episode's records that have not been erased, oldest first. */
+  async framesOf(episode: Key): Promise<Frame[]> {
+    const frames = await this.withOffsets(episode, "r", (file, offsets) =>
+      Promise.all(offsets.map((offset) => peek(file, offset))),
+    );
+    return frames?.flatMap((frame) => (frame?.episode === episode && !frame.isErased ? frame : [])) ?? [];
+  }
+
+  /** A record's body, unless it is damaged or gone. */
+  bodyAt(frame: Frame): Promise<Buffer | undefined> {
+    return withFile(this.path, "r", (file) => this.readBody(file, frame));
   }
 
   /** The record at an offset, if there is one. */
@@ -87,7 +115,7 @@ export class Segment {
       const load = async (offset: number) => {
         const frame = await peek(file, offset);
         if (frame && (frame.episode !== episode || frame.isErased)) return undefined;
-        const body = frame && bodyOf(await readRange(file, offset + HEADER_BYTES, frame.end));
+        const body = frame && (await this.readBody(file, frame));
         if (frame && body) return { frame, body };
         // It may have been erased while it was being read.
         if (!frame || !(await peek(file, offset))?.isErased) this.reportDamage(offset);
@@ -145,27 +173,34 @@ export class Segment {
     this.onWarning(`${this.path} is damaged at byte ${offset}. Records that cannot be read are left out.`);
   }
 
+  private async readBody(file: FileHandle, { offset, end }: Frame): Promise<Buffer | undefined> {
+    return end > this.summary.end ? undefined : bodyOf(await readRange(file, offset + HEADER_BYTES, end));
+  }
+
+  private async offsetsOf(key: Key): Promise<readonly number[]> {
+    const offsets = await this.index.find(key);
+    if (offsets) return offsets;
+    const rebuilt = await this.extend(new MemoryIndex());
+    this.distrustsIndexFile = true;
+    this.index = rebuilt;
+    return rebuilt.find(key);
+  }
+
   private async withOffsets<T>(
     key: Key,
     flags: "r" | "r+",
     work: (file: FileHandle, offsets: readonly number[]) => Promise<T>,
   ): Promise<T | undefined> {
-    let offsets = await this.index.find(key);
-    if (!offsets) {
-      const rebuilt = await this.extend(new MemoryIndex());
-      this.distrustsIndexFile = true;
-      this.index = rebuilt;
-      offsets = await rebuilt.find(key);
-    }
-    const found = offsets;
-    return found.length === 0 ? undefined : withFile(this.path, flags, (file) => work(file, found));
+    const offsets = await this.offsetsOf(key);
+    return offsets.length === 0 ? undefined : withFile(this.path, flags, (file) => work(file, offsets));
   }
 
   private async extend(index: MemoryIndex): Promise<MemoryIndex> {
-    await this.scan(index.summary.end, Infinity, (frame) => {
+    const add = (frame: Frame) => {
       if (frame.offset !== index.summary.end) this.reportDamage(index.summary.end);
       index.add(frame);
-    });
+    };
+    await withFile(this.path, "r", (file) => scanFrames(file, index.summary.end, Infinity, add));
     return index;
   }
 

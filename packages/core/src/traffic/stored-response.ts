@@ -4,6 +4,9 @@ import type { TemplateSettings } from "../chat/reasoning-mode.js";
 import type { Message, ToolDefinition } from "../contracts/chat.js";
 import type { Reply } from "../proxy/record.js";
 
+/** The most that a response's body may decompress to. */
+export const MOST_PLAIN_BYTES = 2 ** 30;
+
 /** The JSON of a feedback record's body. */
 export interface StoredFeedback {
   readonly reward: number;
@@ -45,7 +48,7 @@ export type Run<Value> = [value: Value, count: number];
 export type Draw = [weightVersion: number, forced: boolean, temperature: number | null];
 
 /** What a choice shares with the one that it builds on, which is in the same episode and segment. */
-export interface SharedPrefix {
+interface SharedPrefix {
   readonly serial: number;
   /** How many of that one's prompt and generated ids this prompt starts with. */
   readonly tokens: number;

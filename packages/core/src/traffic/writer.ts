@@ -16,6 +16,12 @@ const FLUSH_MS = 1000;
 const MOST_WAITING = 4096;
 const MOST_PER_WRITE = 256;
 const REMEMBERED_LOSSES = 2 ** 18;
+/** An episode is read and trained on whole, so a client that never changes its id must not fill the memory. */
+const MOST_EPISODE_RESPONSES = 1024;
+const NOT_STORED = "A response that this rewards could not be stored when it was served.";
+const EPISODE_FULL =
+  `An episode holds at most ${MOST_EPISODE_RESPONSES} responses. ` +
+  "Send a new x-episode-id with each conversation.";
 
 /** Feedback is for a response that was served, but that the disk did not take. */
 export class NotRecordedError extends Error {
@@ -25,9 +31,19 @@ export class NotRecordedError extends Error {
 /** A record that waits to be written. */
 interface Entry {
   readonly label: Label;
+  /** Whether it joins an episode that the client named. */
+  readonly joins: boolean;
   body(): Buffer | Promise<Buffer>;
   resolve(file: LogFile): void;
   reject(error: unknown): void;
+}
+
+/** A reward that has yet to be acknowledged. */
+interface Sending {
+  readonly reward: number;
+  /** What the disk had before the rewards that are under way. */
+  readonly standing?: Promise<number | undefined>;
+  readonly sent: Promise<void>;
 }
 
 /** The one process that may change a store. */
@@ -39,7 +55,10 @@ export class TrafficWriter {
   /** Whatever changes the files takes its turn here. Flushes do not, so that no response waits for one. */
   private readonly turns = new Slots(1);
   private readonly waiting: Entry[] = [];
-  private readonly lost = new BoundedCache<true>(REMEMBERED_LOSSES, () => 1);
+  /** Why the disk may lack a response, part of an episode, or a reward, by its key. "" is no loss. */
+  private readonly lost = new BoundedCache<string>(REMEMBERED_LOSSES, () => 1);
+  /** For each response or episode, the last reward that is on its way to the disk, for a retry to join. */
+  private readonly sending = new Map<string, Sending>();
   private readonly flusher: NodeJS.Timeout;
   private closing?: Promise<void>;
 
@@ -91,12 +110,12 @@ export class TrafficWriter {
   async record(response: NewResponse): Promise<void> {
     const episode = episodeKey(response.episodeId ?? response.id);
     const label: Label = { kind: "response", time: Date.now(), episode, response: responseKey(response.id) };
-    await this.append(label, () => this.encoder.encode(episode, response));
+    await this.append(label, () => this.encoder.encode(episode, response), response.episodeId !== undefined);
   }
 
   /**
    * Sets the reward of a response or else an episode, and says which it was once that and its responses are
-   * on disk. Undefined if the id is unknown.
+   * on disk. Undefined if the id is unknown. One that changes nothing adds no record, so it teaches nothing.
    */
   async feedback(id: string, reward: number): Promise<"response" | "episode" | undefined> {
     const keys = [responseKey(id), episodeKey(id)];
@@ -104,17 +123,14 @@ export class TrafficWriter {
     const target = (await this.find(keys)) ?? (await this.change(async () => {}).then(() => this.find(keys)));
     const isResponse = target?.response === keys[0];
     const requireRecorded = () => {
-      if (!(isResponse ? [keys[0]] : keys).some((key) => this.lost.get(key))) return;
-      throw new NotRecordedError("A response that this rewards could not be stored when it was served.");
+      const loss = (isResponse ? [keys[0]] : keys).map((key) => this.lost.get(key)).find(Boolean);
+      if (loss) throw new NotRecordedError(loss);
     };
     requireRecorded();
     if (!target) return undefined;
-    const body = Buffer.from(JSON.stringify({ reward } satisfies StoredFeedback));
     const response = isResponse ? target.response : NO_KEY;
     const label: Label = { kind: "feedback", time: Date.now(), episode: target.episode, response };
-    const file = await this.append(label, () => body);
-    // Earlier files were flushed when they ended, or else their responses are among the lost.
-    await file.flush();
+    await this.send(label, reward);
     requireRecorded();
     await this.confirmLock();
     return isResponse ? "response" : "episode";
@@ -127,6 +143,7 @@ export class TrafficWriter {
       await this.confirmLock();
       const episode = await this.catalog.findEpisode(id);
       this.encoder.forget(episode);
+      this.lost.set(episode, "");
       let count = 0;
       for (const segment of this.catalog.segments.toReversed()) count += await segment.erase(episode);
       return count;
@@ -148,6 +165,31 @@ export class TrafficWriter {
     return this.closing;
   }
 
+  /** Joins a reward that is under way if it is the same, and otherwise goes after it. */
+  private send(label: Label, reward: number): Promise<void> {
+    const key = label.episode + label.response;
+    const earlier = this.sending.get(key);
+    if (earlier?.reward === reward) return earlier.sent;
+    const mayStand = !earlier && !this.lost.get(key);
+    const standing = mayStand ? this.catalog.standingReward(label) : earlier?.standing;
+    const store = async () => {
+      // Each waits for the same look at the disk, so they are appended in the order in which they came.
+      if ((await standing) === reward && mayStand) return;
+      const body = Buffer.from(JSON.stringify({ reward } satisfies StoredFeedback));
+      // Earlier files were flushed when they ended, or else their responses are among the lost.
+      await (await this.append(label, () => body)).flush();
+    };
+    const sent: Promise<void> = store()
+      .catch((error: unknown) => {
+        // It may be readable, and still not be on disk.
+        this.lost.set(key, NOT_STORED);
+        throw error;
+      })
+      .finally(() => this.sending.get(key)?.sent === sent && this.sending.delete(key));
+    this.sending.set(key, { reward, standing, sent });
+    return sent;
+  }
+
   private async find(keys: readonly Key[]) {
     return (await this.catalog.findResponse(keys[0])) ?? this.catalog.findResponse(keys[1]);
   }
@@ -157,13 +199,13 @@ export class TrafficWriter {
     return this.turns.run(0, work);
   }
 
-  private async append(label: Label, body: Entry["body"]): Promise<LogFile> {
+  private async append(label: Label, body: Entry["body"], joins = false): Promise<LogFile> {
     if (this.closing || this.waiting.length >= MOST_WAITING) {
       this.noteLoss(label);
       throw new Error(this.closing ? "The traffic store is closed." : "The disk cannot keep up.");
     }
     return new Promise((resolve, reject) => {
-      this.waiting.push({ label, body, resolve, reject });
+      this.waiting.push({ label, joins, body, resolve, reject });
       if (this.waiting.length === 1) void this.change(() => this.writeWaiting());
     });
   }
@@ -172,9 +214,10 @@ export class TrafficWriter {
   private async writeWaiting(): Promise<void> {
     const entries = this.waiting.splice(0);
     while (entries.length > 0) {
-      const batch = entries.splice(0, MOST_PER_WRITE);
+      let batch = entries.splice(0, MOST_PER_WRITE);
       try {
         await this.confirmLock();
+        batch = await this.withRoom(batch);
         const file = await this.log.writable();
         const records = batch.map(async ({ label, body }) => ({ label, body: await body() }));
         await file.append(await Promise.all(records));
@@ -189,8 +232,27 @@ export class TrafficWriter {
     }
   }
 
-  private noteLoss({ kind, episode, response }: Label): void {
-    if (kind === "response") for (const key of [episode, response]) this.lost.set(key, true);
+  /** Refuses the responses whose episodes are full, and returns the other entries. */
+  private async withRoom(entries: readonly Entry[]): Promise<Entry[]> {
+    const joined = new Set(entries.flatMap(({ label, joins }) => (joins ? label.episode : [])));
+    const counts = new Map<Key, number>();
+    for (const episode of joined) {
+      const isFull = this.lost.get(episode) === EPISODE_FULL;
+      const exactFrom = MOST_EPISODE_RESPONSES - entries.length;
+      counts.set(episode, isFull ? Infinity : await this.catalog.countResponses(episode, exactFrom));
+    }
+    return entries.filter(({ label, joins, reject }) => {
+      const count = counts.get(label.episode) ?? 0;
+      if (joins) counts.set(label.episode, count + 1);
+      if (!joins || count < MOST_EPISODE_RESPONSES) return true;
+      this.noteLoss(label, EPISODE_FULL);
+      reject(new Error(EPISODE_FULL));
+      return false;
+    });
+  }
+
+  private noteLoss({ kind, episode, response }: Label, cause = NOT_STORED): void {
+    if (kind === "response") for (const key of [episode, response]) this.lost.set(key, cause);
   }
 
   /** A writer that was taken for dead must not begin or remove files beside its successor. */

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import { errorCode, writeAtomically } from "../../atomic-file.js";
 import { InputError, messageOf } from "../../errors.js";
+import { refuseNewerFormat } from "../../format-version.js";
 
 const FORMAT_VERSION = 1;
 /** How many versions without a folder are still listed. */
@@ -157,12 +158,7 @@ export async function readCatalog(directory: string): Promise<Catalog | undefine
       ? damaged()
       : new InputError(`Cannot read ${path}: ${messageOf(error)}`);
   }
-  const version = z.object({ formatVersion: z.number() }).safeParse(json).data?.formatVersion;
-  if (version !== undefined && version > FORMAT_VERSION) {
-    throw new InputError(
-      `${path} has format version ${version}, and this Espalier reads up to ${FORMAT_VERSION}. Upgrade it.`,
-    );
-  }
+  refuseNewerFormat(json, path, FORMAT_VERSION);
   const catalog = catalogSchema.safeParse(json).data;
   if (!catalog) throw damaged();
   return catalog;

@@ -30,7 +30,7 @@ export type Save = (directory: string) => Promise<void>;
 export type Draft = Pick<Entry, "number" | "fingerprint" | "weightVersion" | "episodes" | "state">;
 
 /** How a store looks after its folder. */
-export interface StoreOptions {
+interface StoreOptions {
   /** How many versions to keep for rolling back to. Without it, none is pruned. */
   readonly keep?: number;
   readonly onWarning?: (text: string) => void;

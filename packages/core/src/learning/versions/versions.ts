@@ -5,7 +5,8 @@ import { messageOf } from "../../errors.js";
 import { FolderFiles } from "../../model/folder.js";
 import { readAdapterConfig } from "../../model/lora/config.js";
 import { openSavedAdapter } from "../../model/lora/saved.js";
-import type { Lease, Reading, Route, ServedModels, ServerExtension } from "../../serving/contracts.js";
+import type { Lease, Route, ServedModels, ServerExtension } from "../../serving/contracts.js";
+import { gauge, type Reading, total, totalsBy } from "../../serving/readings.js";
 import type { Entry, GateResult, Origin, Version } from "./catalog.js";
 import { originOf } from "./origin.js";
 import { answerRollbackRequests } from "./requests.js";
@@ -14,7 +15,7 @@ import { versionRoutes } from "./routes.js";
 import type { Draft, Save, VersionStore } from "./store.js";
 
 /** What versions are served on. */
-export interface VersionsSetup {
+interface VersionsSetup {
   /** A response's `model`. */
   readonly name: string;
   /** The model that learning starts from. */
@@ -29,7 +30,7 @@ export interface VersionsSetup {
 }
 
 /** Weights that may become a version. */
-export interface Proposal extends Omit<Draft, "number" | "fingerprint"> {
+interface Proposal extends Omit<Draft, "number" | "fingerprint"> {
   readonly save: Save;
   /** What `Versions.rollbacks` was when the learner last took its weights from a version. */
   readonly rollbacks: number;
@@ -156,21 +157,12 @@ export class Versions implements ServedModels, ServerExtension {
   }
 
   readings(): Reading[] {
-    const reading = (type: Reading["type"], name: string, help: string, value: number): Reading => ({
-      type,
-      name,
-      help,
-      value,
-    });
-    const candidates = Object.entries(this.outcomes).map(([outcome, count]) => ({
-      ...reading("counter", "candidates_total", "Candidates, by what became of them", count),
-      labels: { outcome },
-    }));
+    const outcomes = Object.entries(this.outcomes);
     return [
-      reading("gauge", "live_version", "The number of the live version", this.live.number),
-      reading("gauge", "loaded_versions", "Versions and candidates in memory", this.residents.size),
-      reading("counter", "rollbacks_total", "Rollbacks of this folder's versions", this.rollbacks),
-      ...candidates,
+      gauge("live_version", "The number of the live version", this.live.number),
+      gauge("loaded_versions", "Versions and candidates in memory", this.residents.size),
+      total("rollbacks_total", "Rollbacks of this folder's versions", this.rollbacks),
+      ...totalsBy("candidates_total", "Candidates, by what became of them", "outcome", outcomes),
     ];
   }
 
