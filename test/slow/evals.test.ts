@@ -5,7 +5,7 @@ import { evaluatedRun, rows } from "../support/evaluated-run.js";
 import { curveOf } from "../support/event-files.js";
 import { loadedProject } from "../support/project-folder.js";
 import { digests, outcomeOf, readRecord } from "../support/small-run.js";
-import { watch } from "../support/watch.js";
+import { afterStep, watch } from "../support/watch.js";
 
 test("a stop does not wait for an eval, and the resumed run ends with all the results", async () => {
   const { path, evaluated, lines } = evaluatedRun();
@@ -49,17 +49,17 @@ test("a project's evals list is played, and no checkpoint goes without a word", 
   const { path, plain, lines } = evaluatedRun();
   const yaml = "model: {path: tiny}\nevals: [{eval_id: quiz, name: My quiz, step: 1, pass4: true}]";
   const { project } = await loadedProject(yaml, {}, { "evals/quiz.jsonl": rows({ prompt: "A?" }) });
-  const settings = { ...plain, evals: project.configs[0].evals, saveInterval: 1, resume: true };
-  await train({ ...settings, maxSteps: 1 }, watch());
+  const settings = { ...plain, evals: project.configs[0].evals, saveInterval: 1, maxSteps: 8, resume: true };
+  await train(settings, watch(afterStep(1)));
   expect(lines()[0].evals).toMatchObject({ "My quiz": { episodes: 4, passAtK: { 4: expect.any(Number) } } });
 
-  const hooks = watch();
-  const { best } = await train({ ...settings, maxSteps: 7, bestMode: "min" }, hooks);
-  expect(hooks.warnings.join()).toMatch(/7 checkpoints, all but the newest 5.*Step 1, the best .* is kept/);
+  const hooks = watch(afterStep(7));
+  const { best } = await train({ ...settings, bestMode: "min" }, hooks);
+  expect(hooks.warnings.join()).toMatch(/8 checkpoints, all but the newest 5.*Step 1, the best .* is kept/);
   expect(best?.step).toBeGreaterThan(1);
 
   const told = watch();
-  await train({ ...settings, maxSteps: 8, bestMode: "min", keepCheckpoints: 1 }, told);
+  await train({ ...settings, bestMode: "min", keepCheckpoints: 1 }, told);
   expect(told.warnings.join()).not.toMatch(/checkpoint/);
   const kept = readdirSync(path("run/checkpoints")).map((name) => Number(name.slice(5)));
   expect(kept).toEqual([...new Set([1, readRecord(path("run")).best?.step, 8])]);
