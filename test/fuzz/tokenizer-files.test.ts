@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { expect, it } from "vitest";
+import { expect, it, vi } from "vitest";
 import { ChatTokenizer } from "../../packages/core/src/chat/tokenizer.js";
 import { InputError } from "../../packages/core/src/errors.js";
 import { fuzzing } from "../support/fuzz.js";
@@ -8,6 +8,9 @@ import { type TokenizerName, tokenizerFiles } from "../support/tokenizers.js";
 
 const STEP_TYPES = ["Sequence", "Replace", "Split", "FixedLength", "Metaspace", "Unigram", "WordPiece"];
 const STEPS = [...STEP_TYPES, ...STEP_TYPES.map((type) => ({ type }))];
+
+/** The library warns of a step that it cannot read, and goes on without it. */
+const warn = vi.spyOn(console, "warn");
 
 const textOf = async (name: TokenizerName, file: string) => (await tokenizerFiles(name).readText(file)) ?? "";
 
@@ -23,6 +26,7 @@ async function worksOrIsRefused(name: TokenizerName, changes: Record<string, str
     if (!(error instanceof InputError)) throw error;
     expect(error.message).toMatch(new RegExp(`${name}|chat template`));
   }
+  expect(warn).not.toHaveBeenCalled();
 }
 
 it.each<[TokenizerName, string]>([

@@ -115,6 +115,7 @@ describe("a tokenizer", async () => {
     [{ pre_tokenizer: forty("pretokenizers", doubling) }, /no pre_tokenizer/],
     [{ pre_tokenizer: forty("pretokenizers", { type: "ByteLevel" }) }, /more than twice/],
     [{ pre_tokenizer: { type: "FixedLength", length: 0 } }, /length of 1 or more/],
+    [{ pre_tokenizer: { type: "FixedLength", length: 0, pretokenizers: [] } }, /length of 1 or more/],
     [{ post_processor: forty("processors", twice) }, /more than one template/],
   ])("that would fill the memory is refused (%#)", async (changes, message) => {
     await expect(using(changes)).rejects.toMatchObject(refusal(message));

@@ -12,14 +12,19 @@ const LONGEST_SUFFIX = 16;
 export function stepsOf(stage: unknown, key: string): Step[] {
   if (!isJsonObject(stage)) return [];
   const inner = stage[key];
-  return Array.isArray(inner) ? inner.flatMap((step) => stepsOf(step, key)) : [stage];
+  if (stage.type !== "Sequence") return [stage];
+  return Array.isArray(inner) ? inner.flatMap((step) => stepsOf(step, key)) : [];
 }
 
 /** Throws for a definition that the library would take, and then loop on or fill the memory with. */
 export function checkStages(definition: { readonly model: Step; readonly [stage: string]: unknown }): void {
   checkModel(definition.model);
   const splits = stepsOf(definition.pre_tokenizer, "pretokenizers");
-  for (const step of [...splits, ...stepsOf(definition.normalizer, "normalizers")]) checkPattern(step);
+  const rewrites = [
+    ...stepsOf(definition.normalizer, "normalizers"),
+    ...stepsOf(definition.decoder, "decoders"),
+  ];
+  for (const step of [...splits, ...rewrites]) checkPattern(step);
   for (const step of splits) checkSplit(step);
   const frames = stepsOf(definition.post_processor, "processors");
   // Each of these can multiply what the one before it gave.
