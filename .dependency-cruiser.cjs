@@ -1,4 +1,4 @@
-/** The import rule: a built-in plugin can do nothing that a user's plugin cannot. */
+/** The import rules. The chief one is that a built-in plugin can do nothing that a user's plugin cannot. */
 module.exports = {
   forbidden: [
     {
@@ -12,6 +12,12 @@ module.exports = {
       severity: "error",
       from: { path: "^packages/([^/]+)/", pathNot: "^packages/(core|cli|dashboard)/" },
       to: { path: "^(packages|dist)/", pathNot: ["^packages/$1/", "^packages/core/src/index\\.ts$"] },
+    },
+    {
+      name: "the-hosts-import-only-the-two-entries-of-core",
+      severity: "error",
+      from: { path: "^packages/(cli|dashboard)/" },
+      to: { path: "^packages/core/", pathNot: "^packages/core/src/(index|host)\\.ts$" },
     },
     {
       name: "the-page-imports-only-what-is-served",

@@ -1,4 +1,4 @@
-import { sealBuiltins } from "./core/src/host.js";
+import { sealBuiltins } from "./core/src/registry/declarations.js";
 import "./backends/src/index.js";
 import "./loggers/src/index.js";
 import * as espalier from "./index.js";

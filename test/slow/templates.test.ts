@@ -9,7 +9,7 @@ import { TEMPLATES, templateFiles } from "../../packages/cli/src/commands/init/t
 import { PACKAGE_ROOT } from "../../packages/cli/src/installation.js";
 import "espalier-rl";
 import { createProject } from "../../packages/cli/src/commands/init/create-project.js";
-import { loadProject } from "../../packages/cli/src/project/index.js";
+import { loadProject } from "../../packages/cli/src/project/load.js";
 import { checkTraining } from "../../packages/core/src/commands/check.js";
 import { espalier, printed } from "../support/cli.js";
 import { userFolder } from "../support/user-folder.js";

@@ -1,4 +1,4 @@
-import { loadProject } from "../../packages/cli/src/project/index.js";
+import { loadProject } from "../../packages/cli/src/project/load.js";
 import { describeProblem, ProblemsError } from "../../packages/core/src/problems/problems.js";
 import "../../packages/index.js";
 import { userFolder } from "./user-folder.js";

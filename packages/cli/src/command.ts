@@ -7,7 +7,7 @@ import {
   pluginPathOptions,
   RepeatedFlag,
 } from "../../core/src/host.js";
-import { type Hooks } from "../../core/src/index.js";
+import type { Hooks } from "../../core/src/index.js";
 // Registers the built-in plugins.
 import "../../index.js";
 import type { Interruption } from "./interruption.js";

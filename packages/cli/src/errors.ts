@@ -1,8 +1,6 @@
 import { inspect } from "node:util";
-import { OptionError } from "../../core/src/host.js";
-import { InputError, messageOf } from "../../core/src/index.js";
-import { describeProblem, type Problem, ProblemsError } from "../../core/src/problems/problems.js";
-import { hideRemembered } from "../../core/src/run/secrets.js";
+import { describeProblem, hideRemembered, OptionError } from "../../core/src/host.js";
+import { InputError, messageOf, type Problem, ProblemsError } from "../../core/src/index.js";
 
 const MOST_LINES = 2;
 /** A problem may show how to mend it. */

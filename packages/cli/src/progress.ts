@@ -1,9 +1,4 @@
-import {
-  type EvalMetrics,
-  type ProgressEvent,
-  type StepMetrics,
-  type TransferProgress,
-} from "../../core/src/index.js";
+import type { EvalMetrics, ProgressEvent, StepMetrics, TransferProgress } from "../../core/src/index.js";
 import { formatBytes, formatCount, formatDuration } from "./format.js";
 import { formatProfile } from "./profile-table.js";
 import type { Terminal } from "./terminal.js";

@@ -1,7 +1,7 @@
 import { createInterface } from "node:readline";
 import { addAbortSignal, type Readable } from "node:stream";
-import { utf16Decoder } from "../../core/src/data/text.js";
-import { InputError } from "../../core/src/errors.js";
+import { utf16Decoder } from "../../core/src/host.js";
+import { InputError } from "../../core/src/index.js";
 
 const MOST_BYTES = 64 * 1024;
 

@@ -1,7 +1,7 @@
 import { Hono } from "hono";
 import { HTTPException } from "hono/http-exception";
-import { messageOf } from "../../core/src/errors.js";
-import { METRICS_FILE } from "../../core/src/run/logs.js";
+import { METRICS_FILE } from "../../core/src/host.js";
+import { messageOf } from "../../core/src/index.js";
 import { assetRoutes } from "./assets.js";
 import { Catalog } from "./catalog.js";
 import { episodeRoutes } from "./episodes/routes.js";

@@ -1,12 +1,8 @@
 import { realpath } from "node:fs/promises";
 import { dirname, relative, resolve, sep } from "node:path";
 import { HTTPException } from "hono/http-exception";
-import { messageOf } from "../../core/src/errors.js";
-import { RECORD_FILE } from "../../core/src/run/layout.js";
-import { METRICS_FILE } from "../../core/src/run/logs.js";
-import { lastMetrics } from "../../core/src/run/metrics-file.js";
-import { listRuns, type RunSummary } from "../../core/src/run/reader.js";
-import { PACE_STEPS, paceOf } from "../../core/src/run/status.js";
+import { lastMetrics, METRICS_FILE, PACE_STEPS, paceOf, RECORD_FILE } from "../../core/src/host.js";
+import { listRuns, messageOf, type RunSummary } from "../../core/src/index.js";
 import type { RunEntry, RunList } from "../wire/runs.js";
 import { ServedRun } from "./served-run.js";
 

@@ -1,10 +1,8 @@
 import { readFile, stat } from "node:fs/promises";
 import { Hono } from "hono";
 import { HTTPException } from "hono/http-exception";
-import { InputError } from "../../core/src/errors.js";
-import { digestOf, IMAGE_LIMITS } from "../../core/src/images/file.js";
-import { type ImageHeader, readHeader } from "../../core/src/images/header.js";
-import { IMAGES_FOLDER } from "../../core/src/run/logged-images.js";
+import { digestOf, IMAGE_LIMITS, IMAGES_FOLDER, type ImageHeader, readHeader } from "../../core/src/host.js";
+import { InputError } from "../../core/src/index.js";
 import type { ShownImage } from "../wire/episodes.js";
 import { excerptOf } from "./episodes/row.js";
 import type { RunEnv } from "./served-run.js";

@@ -1,5 +1,5 @@
-import { parseJsonObject } from "../../core/src/json-text.js";
-import { evalFolderName } from "../../core/src/options/eval-sets.js";
+import { evalFolderName } from "../../core/src/host.js";
+import { parseJsonObject } from "../../core/src/index.js";
 import type { Column, EvalFailure, MetricsPage } from "../wire/metrics.js";
 
 type Fields = Readonly<Record<string, unknown>>;

@@ -1,5 +1,4 @@
-import { count, option, text, texts } from "../../core/src/options/define.js";
-import { append } from "../../core/src/options/describe.js";
+import { append, count, option, text, texts } from "../../core/src/host.js";
 
 /** The first port that is tried without `--port`. */
 export const DEFAULT_PORT = 8300;

@@ -1,6 +1,5 @@
 import { z } from "zod";
-import { trainOptions } from "../../core/src/options/commands.js";
-import { flagsOf, type OptionShape } from "../../core/src/options/define.js";
+import { flagsOf, type OptionShape, trainOptions } from "../../core/src/host.js";
 import type { RunOptions } from "../wire/runs.js";
 import type { ServedRun } from "./served-run.js";
 

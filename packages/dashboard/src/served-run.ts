@@ -1,9 +1,7 @@
 import { realpath, stat } from "node:fs/promises";
 import { join, sep } from "node:path";
 import { HTTPException } from "hono/http-exception";
-import { errorCode } from "../../core/src/atomic-file.js";
-import { RECORD_FILE } from "../../core/src/run/layout.js";
-import { type RunRecord, readRunRecord } from "../../core/src/run/record.js";
+import { errorCode, RECORD_FILE, type RunRecord, readRunRecord } from "../../core/src/host.js";
 
 /** What the routes under `api/runs/:run` find in `c.var`. */
 export interface RunEnv {

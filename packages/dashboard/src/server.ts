@@ -3,9 +3,8 @@ import { stat } from "node:fs/promises";
 import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
 import { getRequestListener } from "@hono/node-server";
-import { errorCode } from "../../core/src/atomic-file.js";
-import { InputError, messageOf } from "../../core/src/errors.js";
-import { OptionError, type OptionsInput, parseOptions } from "../../core/src/options/parse.js";
+import { errorCode, OptionError, type OptionsInput, parseOptions } from "../../core/src/host.js";
+import { InputError, messageOf } from "../../core/src/index.js";
 import { dashboardApp } from "./app.js";
 import { DEFAULT_PORT, dashboardOptions } from "./options.js";
 

@@ -2,9 +2,15 @@ import { readFile } from "node:fs/promises";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { evalItem } from "../../../packages/cli/src/project/eval-list.js";
-import { configJsonSchema, projectOptionGroups } from "../../../packages/cli/src/project/index.js";
-import { type ConfigKey, configKeys, nameOf, sectionOf } from "../../../packages/cli/src/project/keys.js";
+import { evalItem } from "../../../packages/cli/src/project/config/eval-list.js";
+import { configJsonSchema } from "../../../packages/cli/src/project/config/json-schema.js";
+import {
+  type ConfigKey,
+  configKeys,
+  nameOf,
+  projectOptionGroups,
+  sectionOf,
+} from "../../../packages/cli/src/project/config/keys.js";
 import { groupBy } from "../../../packages/core/src/group-by.js";
 import { describeOptions, type OptionGroups, trainOptionGroups } from "../../../packages/core/src/host.js";
 import { trainOptions } from "../../../packages/core/src/options/commands.js";

@@ -2,11 +2,17 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { buildRecord } from "../../../backends/src/engine/build-record.js";
 import { collectiveStatuses } from "../../../backends/src/ranks/status.js";
-import { checkModel } from "../../../core/src/commands/check-model.js";
-import { loadPluginFiles, OptionError, type PluginPaths, sandboxStatus } from "../../../core/src/host.js";
+import {
+  checkedModelOptions,
+  checkModel,
+  checkOptions,
+  loadPluginFiles,
+  OptionError,
+  type PluginPaths,
+  parseOptions,
+  sandboxStatus,
+} from "../../../core/src/host.js";
 import { messageOf, Registry } from "../../../core/src/index.js";
-import { checkedModelOptions, checkOptions } from "../../../core/src/options/check-groups.js";
-import { parseOptions } from "../../../core/src/options/parse.js";
 import type { CommandContext, CommandDefinition } from "../command.js";
 import { formatColumns } from "../format.js";
 import { BUILD_ADVICE } from "../installation.js";

@@ -1,11 +1,7 @@
-import {
-  type DataConfig,
-  type DataSample,
-  dataOptionGroups,
-  sampleData,
-} from "../../../core/src/commands/data.js";
+import { type DataConfig, type DataSample, dataOptionGroups, sampleData } from "../../../core/src/host.js";
 import { describeTask, type Message, type Task } from "../../../core/src/index.js";
 import type { CommandDefinition } from "../command.js";
+import { counted } from "../format.js";
 
 const SHOWN_TASKS = 10;
 const SHOWN_CHARACTERS = 600;
@@ -25,11 +21,9 @@ export const definition: CommandDefinition = {
 };
 
 function summary({ tasks, count, isWhole }: DataSample): string {
-  const counted = `${count.toLocaleString("en-US")} ${count === 1 ? "task" : "tasks"}`;
-  if (!isWhole) return `Stopped after ${counted}.`;
-  return tasks.length < count
-    ? `${counted}, of which ${tasks.length} are shown. --limit shows more.`
-    : `${counted}.`;
+  const all = counted(count, "task");
+  if (!isWhole) return `Stopped after ${all}.`;
+  return tasks.length < count ? `${all}, of which ${tasks.length} are shown. --limit shows more.` : `${all}.`;
 }
 
 /** Messages are shown as text, and the rest as JSON, so that "4" and 4 can be told apart. */

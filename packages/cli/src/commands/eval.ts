@@ -1,5 +1,4 @@
-import type { HostHooks } from "../../../core/src/commands/hooks.js";
-import { evalOptionGroups } from "../../../core/src/host.js";
+import { evalOptionGroups, type HostHooks } from "../../../core/src/host.js";
 import { type EvalConfig, type EvalResult, evaluate } from "../../../core/src/index.js";
 import type { CommandContext, CommandDefinition } from "../command.js";
 import { formatColumns } from "../format.js";

@@ -1,5 +1,5 @@
-import { type ExportConfig, type ExportResult, exportRun } from "../../../core/src/run/export/export.js";
-import { exportOptions } from "../../../core/src/run/export/options.js";
+import { exportOptions } from "../../../core/src/host.js";
+import { type ExportConfig, type ExportResult, exportRun } from "../../../core/src/index.js";
 import type { CommandDefinition } from "../command.js";
 
 const FORMS: Record<ExportResult["form"], string> = {

@@ -1,7 +1,6 @@
 import { buildRecord } from "../../../backends/src/engine/build-record.js";
+import { nearest, option, text } from "../../../core/src/host.js";
 import { InputError } from "../../../core/src/index.js";
-import { option, text } from "../../../core/src/options/define.js";
-import { nearest } from "../../../core/src/problems/nearest.js";
 import type { CommandDefinition } from "../command.js";
 import { formatColumns } from "../format.js";
 import { BUILD_ADVICE } from "../installation.js";

@@ -1,7 +1,6 @@
-import { type LoginConfig, login } from "../../../core/src/credentials/login.js";
-import { loginOptions } from "../../../core/src/credentials/options.js";
+import { type LoginConfig, login, loginOptions } from "../../../core/src/host.js";
 import type { CommandDefinition } from "../command.js";
-import { describeInUse, PROFILE_ARGUMENT } from "../profile-text.js";
+import { describeInUse, PROFILE_ARGUMENT } from "../credentials-text.js";
 import { readSecret } from "../secret-input.js";
 
 /** `espalier login` */

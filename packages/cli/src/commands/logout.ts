@@ -1,7 +1,6 @@
-import { logoutOptions } from "../../../core/src/credentials/options.js";
-import { type LogoutConfig, logout } from "../../../core/src/credentials/profiles.js";
+import { type LogoutConfig, logout, logoutOptions } from "../../../core/src/host.js";
 import type { CommandDefinition } from "../command.js";
-import { describeInUse, PROFILE_ARGUMENT } from "../profile-text.js";
+import { describeInUse, PROFILE_ARGUMENT } from "../credentials-text.js";
 
 /** `espalier logout` */
 export const definition: CommandDefinition = {

@@ -1,7 +1,7 @@
-import { switchProfile } from "../../../core/src/credentials/profiles.js";
+import { switchProfile } from "../../../core/src/host.js";
 import type { CommandDefinition } from "../command.js";
+import { describeInUse, describeProfile, PROFILE_ARGUMENT } from "../credentials-text.js";
 import { formatColumns } from "../format.js";
-import { describeInUse, describeProfile, PROFILE_ARGUMENT } from "../profile-text.js";
 
 /** `espalier orgs` */
 export const definition: CommandDefinition = {

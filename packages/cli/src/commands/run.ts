@@ -1,18 +1,17 @@
 import { basename, dirname, resolve } from "node:path";
-import { InputError } from "../../../core/src/errors.js";
-import { option, toggle } from "../../../core/src/options/define.js";
-import { ProblemsError } from "../../../core/src/problems/problems.js";
-import { launchOf } from "../../../core/src/training/launch.js";
+import { option, toggle } from "../../../core/src/host.js";
+import { InputError, launchOf, ProblemsError } from "../../../core/src/index.js";
 import type { CommandContext, CommandDefinition } from "../command.js";
 import { problemsOf } from "../errors.js";
+import { counted } from "../format.js";
 import { checkProject, type ProjectCheck } from "../project/check.js";
-import { Background, type Detached, detach } from "../project/detach.js";
+import { projectOptionGroups } from "../project/config/keys.js";
 import { findProject } from "../project/folder.js";
-import { projectOptionGroups } from "../project/keys.js";
 import { readProject } from "../project/load.js";
-import { type ModelRun, runModels } from "../project/model-runs.js";
 import { shellPath } from "../shell-path.js";
 import { refreshEditorFiles } from "./init/editor-files.js";
+import { Background, type Detached, detach } from "./run/detach.js";
+import { type ModelRun, runModels } from "./run/model-runs.js";
 import { trainSummary } from "./train.js";
 
 const runOptions = {
@@ -80,10 +79,12 @@ async function runCheck(
 }
 
 function checkSummary({ rows, totalSteps }: ProjectCheck, models: readonly string[]): string {
-  const counted = (count: number | undefined, thing: string) =>
-    count ? `${count} ${thing}${count === 1 ? "" : "s"}` : [];
-  const facts = [counted(rows, "row"), counted(totalSteps, "step"), `for ${models.join(", ")}`];
-  return `No problems: ${facts.flat().join(", ")}.`;
+  const facts = [
+    rows && counted(rows, "row"),
+    totalSteps && counted(totalSteps, "step"),
+    `for ${models.join(", ")}`,
+  ];
+  return `No problems: ${facts.filter(Boolean).join(", ")}.`;
 }
 
 function printRuns(runs: readonly ModelRun[], { print }: Pick<CommandContext, "print">): void {

@@ -1,14 +1,10 @@
 import { existsSync } from "node:fs";
 import { isAbsolute, join, relative, resolve } from "node:path";
-import { switchProfile } from "../../../core/src/credentials/profiles.js";
-import { messageOf } from "../../../core/src/errors.js";
-import { RUNS_FOLDER } from "../../../core/src/options/output-groups.js";
-import type { LoggedMetrics } from "../../../core/src/run/metrics-file.js";
-import { listRuns, type RunSummary } from "../../../core/src/run/reader.js";
-import { type RunStatus, runStatus } from "../../../core/src/run/status.js";
+import { type LoggedMetrics, RUNS_FOLDER, switchProfile } from "../../../core/src/host.js";
+import { listRuns, messageOf, type RunStatus, type RunSummary, runStatus } from "../../../core/src/index.js";
 import type { CommandDefinition } from "../command.js";
+import { describeInUse } from "../credentials-text.js";
 import { formatColumns, formatDuration } from "../format.js";
-import { describeInUse } from "../profile-text.js";
 
 const MOST_CHECKPOINTS = 10;
 

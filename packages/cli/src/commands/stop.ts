@@ -1,4 +1,5 @@
-import { type StopConfig, type StopResult, stopOptions, stopRun } from "../../../core/src/run/stop.js";
+import { stopOptions } from "../../../core/src/host.js";
+import { type StopConfig, type StopResult, stopRun } from "../../../core/src/index.js";
 import type { CommandDefinition } from "../command.js";
 
 /** `espalier stop` */

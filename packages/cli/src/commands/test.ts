@@ -1,9 +1,8 @@
-import { type DryRun, dryRun } from "../../../core/src/commands/dry-run.js";
-import { count, option } from "../../../core/src/options/define.js";
-import { parseOptions } from "../../../core/src/options/parse.js";
+import { count, type DryRun, dryRun, option, parseOptions } from "../../../core/src/host.js";
 import type { CommandDefinition } from "../command.js";
+import { projectOptionGroups } from "../project/config/keys.js";
 import { findProject } from "../project/folder.js";
-import { loadProject, projectOptionGroups } from "../project/index.js";
+import { loadProject } from "../project/load.js";
 import { refreshEditorFiles } from "./init/editor-files.js";
 import { formatDryRun } from "./test/report.js";
 

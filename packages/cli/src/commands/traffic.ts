@@ -1,7 +1,6 @@
-import { trafficOptions } from "../../../core/src/options/record-groups.js";
-import { manageTraffic, type TrafficConfig } from "../../../core/src/traffic/manage.js";
+import { manageTraffic, type TrafficConfig, trafficOptions } from "../../../core/src/host.js";
 import type { CommandDefinition } from "../command.js";
-import { formatBytes, formatColumns } from "../format.js";
+import { counted, formatBytes, formatColumns } from "../format.js";
 
 const TOKEN_FIELDS = ["promptTokens", "tokens", "logprobs", "forced"];
 
@@ -18,12 +17,11 @@ export const definition: CommandDefinition = {
     const result = await manageTraffic(config, hooks);
     if ("reward" in result) return print(result, JSON.stringify(result, withoutTokens, 2));
     if ("file" in result) {
-      const noun = result.episodes === 1 ? "episode" : "episodes";
-      return print(result, `Wrote ${result.episodes.toLocaleString("en-US")} ${noun} to ${result.file}.`);
+      return print(result, `Wrote ${counted(result.episodes, "episode")} to ${result.file}.`);
     }
     if ("deleted" in result) {
       const lines = result.deleted.map(
-        ({ id, responses }) => `Deleted ${id}: ${responses} ${responses === 1 ? "response" : "responses"}.`,
+        ({ id, responses }) => `Deleted ${id}: ${counted(responses, "response")}.`,
       );
       return print(result, lines.join("\n"));
     }

@@ -3,7 +3,7 @@ import {
   type VersionListing,
   type VersionsConfig,
   versionsOptions,
-} from "../../../core/src/learning/versions/manage.js";
+} from "../../../core/src/host.js";
 import type { CommandDefinition } from "../command.js";
 import { formatColumns } from "../format.js";
 

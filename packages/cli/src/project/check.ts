@@ -1,6 +1,5 @@
-import { checkTraining } from "../../../core/src/commands/check.js";
-import type { HostHooks } from "../../../core/src/commands/hooks.js";
-import { describeProblem, type Problem, ProblemsError } from "../../../core/src/problems/problems.js";
+import { describeProblem, type HostHooks } from "../../../core/src/host.js";
+import { checkTraining, type Problem, ProblemsError } from "../../../core/src/index.js";
 import { problemsOf } from "../errors.js";
 import type { Project } from "./load.js";
 

@@ -1,5 +1,6 @@
 import { resolve } from "node:path";
-import { type EvalConfig, episodeFlags, evalOptions } from "../../../core/src/options/commands.js";
+import { episodeFlags, evalOptions } from "../../../core/src/host.js";
+import type { EvalConfig } from "../../../core/src/index.js";
 import { loadProject, type Project, type ProjectSetup } from "./load.js";
 
 /** What means something else in training, and so comes from the flags alone. */

@@ -2,8 +2,8 @@ import { existsSync, readdirSync, statSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { parseEnv } from "node:util";
-import { utf16Decoder } from "../../../core/src/data/text.js";
-import { InputError, messageOf } from "../../../core/src/errors.js";
+import { utf16Decoder } from "../../../core/src/host.js";
+import { InputError, messageOf } from "../../../core/src/index.js";
 
 const CONFIG_FILES = ["config.yml", "config.yaml"];
 const PLUGIN_EXTENSIONS = [".ts", ".mts", ".js", ".mjs"];

@@ -1,22 +1,21 @@
 import { existsSync } from "node:fs";
 import { basename, isAbsolute } from "node:path";
-import { pluginPathOptions, type TrainConfig } from "../../../core/src/options/commands.js";
-import { type Problem, ProblemsError } from "../../../core/src/problems/problems.js";
-import { Registry } from "../../../core/src/registry/index.js";
-import { Draft } from "./draft.js";
-import { readEvals } from "./eval-list.js";
+import { pluginPathOptions } from "../../../core/src/host.js";
+import { type Problem, ProblemsError, Registry, type TrainConfig } from "../../../core/src/index.js";
+import { Draft } from "./config/draft.js";
+import { readEvals } from "./config/eval-list.js";
+import { dropIdleKeys, type Method, methodOf } from "./config/idle-keys.js";
+import { type ConfigKey, configKeys, PROJECT_DEFAULTS } from "./config/keys.js";
+import { Locator } from "./config/locate.js";
+import { checkFlags, checkNames, warnOfDifferences } from "./config/option-checks.js";
+import { applyFlags } from "./config/overrides.js";
+import { withAbsolutePaths } from "./config/paths.js";
+import { readPluginSection } from "./config/plugin-section.js";
+import { readSettings } from "./config/settings.js";
+import { expandShorthands, type Reading } from "./config/shorthands.js";
+import { parseYaml, type Report, type Tree } from "./config/yaml-tree.js";
 import { findProject, loadEnvFile, readText } from "./folder.js";
-import { dropIdleKeys, type Method, methodOf } from "./idle-keys.js";
-import { type ConfigKey, configKeys, PROJECT_DEFAULTS } from "./keys.js";
-import { Locator } from "./locate.js";
-import { checkFlags, checkNames, warnOfDifferences } from "./option-checks.js";
-import { applyFlags } from "./overrides.js";
-import { withAbsolutePaths } from "./paths.js";
 import { loadProjectPlugins, overlookedFiles, unportedFiles } from "./plugin-files.js";
-import { readPluginSection } from "./plugin-section.js";
-import { readSettings } from "./settings.js";
-import { expandShorthands, type Reading } from "./shorthands.js";
-import { parseYaml, type Report, type Tree } from "./yaml-tree.js";
 
 const MAX_DEPTH = 64;
 /** While one of these is at fault, there is no telling which rows are meant or what they should hold. */

@@ -1,10 +1,8 @@
 import { basename, parse } from "node:path";
-import { InputError } from "../../../core/src/errors.js";
-import type { Problem } from "../../../core/src/problems/problems.js";
-import type { PluginKind, Registry } from "../../../core/src/registry/index.js";
-import { hasValue } from "../../../core/src/registry/selection.js";
+import { hasValue } from "../../../core/src/host.js";
+import { InputError, type PluginKind, type Problem, type Registry } from "../../../core/src/index.js";
+import type { Method } from "./config/idle-keys.js";
 import { findPluginFile, lookalikeFiles } from "./folder.js";
-import type { Method } from "./idle-keys.js";
 import { portingAdvice } from "./python-files.js";
 
 /** The files that need not be named, with the kind that each may default-export and the option for that. */
@@ -14,6 +12,8 @@ const OWN_FILES: readonly { stem: string; kind?: PluginKind; option?: string }[]
   { stem: "agent", kind: "agent", option: "agentFn" },
   { stem: "rewards", kind: "reward", option: "rewardFnPath" },
 ];
+/** Their names, less the extension. */
+export const PLUGIN_STEMS = OWN_FILES.map(({ stem }) => stem);
 const NAMED_FILES = { agentFn: "agent", rewardFnPath: "reward", datasetLoaderFn: "datasetLoader" } as const;
 
 /** What came of loading a project's plugin files. */

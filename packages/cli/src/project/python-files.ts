@@ -1,6 +1,6 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import type { Problem } from "../../../core/src/problems/problems.js";
+import type { Problem } from "../../../core/src/index.js";
 import { findPluginFile, readText } from "./folder.js";
 
 /** What stands for a Python function of this name. */

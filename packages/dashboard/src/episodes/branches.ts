@@ -1,4 +1,4 @@
-import { groupBy } from "../../../core/src/group-by.js";
+import { groupBy } from "../../../core/src/host.js";
 import type { Branch } from "../../wire/episodes.js";
 
 /** A sequence, as the tree reads it. */

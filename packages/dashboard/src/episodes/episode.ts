@@ -1,5 +1,4 @@
-import { scoresOf } from "../../../core/src/metrics/episode-measures.js";
-import { meanOrNull } from "../../../core/src/metrics/means.js";
+import { meanOrNull, scoresOf } from "../../../core/src/host.js";
 import type { Episode, Flag, Measures, Place, Score, ShownMessage } from "../../wire/episodes.js";
 import type { LoggedEpisode } from "./logged.js";
 import { shownMessages } from "./messages.js";

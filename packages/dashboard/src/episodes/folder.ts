@@ -1,5 +1,5 @@
 import { readdir } from "node:fs/promises";
-import { stepName, stepsIn } from "../../../core/src/run/logs.js";
+import { stepName, stepsIn } from "../../../core/src/host.js";
 import type { EpisodeSet } from "../../wire/episodes.js";
 import type { ServedRun } from "../served-run.js";
 import { StepFile } from "./step-file.js";

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { parseJsonObject } from "../../../core/src/json-text.js";
+import { parseJsonObject } from "../../../core/src/index.js";
 
 const optional = <Schema extends z.ZodType>(schema: Schema) => schema.optional().catch(undefined);
 const score = z.union([z.number(), z.record(z.string(), z.number())]).nullable();

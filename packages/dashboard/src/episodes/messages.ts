@@ -1,4 +1,4 @@
-import { isJsonObject } from "../../../core/src/json-text.js";
+import { isJsonObject } from "../../../core/src/host.js";
 import type { ShownMessage, ToolCall } from "../../wire/episodes.js";
 import { shownImage } from "../images.js";
 import type { LoggedEpisode } from "./logged.js";

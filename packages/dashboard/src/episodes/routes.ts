@@ -2,7 +2,7 @@ import { type Context, Hono } from "hono";
 import { HTTPException } from "hono/http-exception";
 import { stream } from "hono/streaming";
 import { z } from "zod";
-import { messageOf } from "../../../core/src/errors.js";
+import { messageOf } from "../../../core/src/index.js";
 import type { Catalog, Place, Tree } from "../../wire/episodes.js";
 import type { RunEnv, ServedRun } from "../served-run.js";
 import { episodeOf } from "./episode.js";

@@ -1,4 +1,4 @@
-import { parseJsonObject } from "../../../core/src/json-text.js";
+import { parseJsonObject } from "../../../core/src/index.js";
 import type { Episode, Row, ShownMessage, ToolCall } from "../../wire/episodes.js";
 
 const EXCERPT_CHARACTERS = 200;

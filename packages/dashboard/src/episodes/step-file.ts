@@ -1,5 +1,5 @@
 import { type FileHandle, open } from "node:fs/promises";
-import { BoundedCache } from "../../../core/src/bounded-cache.js";
+import { BoundedCache } from "../../../core/src/index.js";
 
 const NEWLINE = 0x0a;
 const CHUNK_BYTES = 1 << 20;

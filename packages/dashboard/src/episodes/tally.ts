@@ -1,4 +1,4 @@
-import { Means } from "../../../core/src/metrics/means.js";
+import { Means } from "../../../core/src/host.js";
 import type { Findings, Flag, Listed, Place } from "../../wire/episodes.js";
 
 const TREND_POINTS = 120;

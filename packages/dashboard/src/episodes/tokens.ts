@@ -1,5 +1,4 @@
-import { type Bytes, textOf, type Vocabulary } from "../../../core/src/chat/vocabulary.js";
-import { DEFAULT_ROLE } from "../../../core/src/proxy/model-names.js";
+import { type Bytes, DEFAULT_ROLE, textOf, type Vocabulary } from "../../../core/src/host.js";
 import type { Score, Token, TokenPart } from "../../wire/episodes.js";
 import { shownImage } from "../images.js";
 import type { LoggedSequence } from "./logged.js";

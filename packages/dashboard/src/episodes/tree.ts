@@ -1,4 +1,4 @@
-import { textOf, type Vocabulary } from "../../../core/src/chat/vocabulary.js";
+import { textOf, type Vocabulary } from "../../../core/src/host.js";
 import type { Branch, Group, SequenceOutline, Tree } from "../../wire/episodes.js";
 import { shortName } from "../../wire/image-names.js";
 import { shownImage } from "../images.js";

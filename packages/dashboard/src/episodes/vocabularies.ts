@@ -1,10 +1,6 @@
 import { stat } from "node:fs/promises";
-import { BoundedCache } from "../../../core/src/bounded-cache.js";
-import { ChatTokenizer } from "../../../core/src/chat/tokenizer.js";
-import type { Vocabulary } from "../../../core/src/chat/vocabulary.js";
-import { messageOf } from "../../../core/src/errors.js";
-import { FolderFiles } from "../../../core/src/model/folder.js";
-import { TOKENIZER_FOLDER } from "../../../core/src/run/layout.js";
+import { ChatTokenizer, FolderFiles, TOKENIZER_FOLDER, type Vocabulary } from "../../../core/src/host.js";
+import { BoundedCache, messageOf } from "../../../core/src/index.js";
 import type { ServedRun } from "../served-run.js";
 
 const KEPT_VOCABULARIES = 4;

@@ -1,5 +1,5 @@
 import { formatMemory } from "../../../../backends/src/memory/advice.js";
-import type { Mode, SupportedModel } from "../../../../core/src/commands/check-model.js";
+import type { Mode, SupportedModel } from "../../../../core/src/host.js";
 import { formatColumns } from "../../format.js";
 
 const TITLES: Record<Mode["name"], string> = {

@@ -1,8 +1,9 @@
 import { lstatSync, statSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
-import { errorCode } from "../../../../core/src/atomic-file.js";
+import { errorCode } from "../../../../core/src/host.js";
 import { type Hooks, InputError, messageOf } from "../../../../core/src/index.js";
 import { findPluginFile } from "../../project/folder.js";
+import { PLUGIN_STEMS } from "../../project/plugin-files.js";
 import { editorFiles, PROJECT_TSCONFIG, refreshEditorFiles } from "./editor-files.js";
 import { createFiles } from "./new-files.js";
 import { type Template, templateFiles } from "./templates.js";
@@ -22,9 +23,6 @@ const DISPENSABLE: Readonly<Record<string, string>> = {
   ".gitignore": "Add runs/ and .env to it.",
   "tsconfig.json": 'For types in an editor, add "extends": "./.espalier/tsconfig.json" to it.',
 };
-
-/** A project loads files of these names by itself. */
-const PLUGIN_STEMS = ["agent", "rewards", "tools"];
 
 const BAD_PLACE = ["EACCES", "EEXIST", "ENAMETOOLONG", "ENOENT", "ENOTDIR", "EPERM", "EROFS"];
 

@@ -1,8 +1,8 @@
 import { mkdir, readFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { writeAtomically } from "../../../../core/src/atomic-file.js";
+import { writeAtomically } from "../../../../core/src/index.js";
 import { libraryRoot, PACKAGE_ROOT } from "../../installation.js";
-import { configJsonSchema } from "../../project/json-schema.js";
+import { configJsonSchema } from "../../project/config/json-schema.js";
 
 /** The folder in a project for what depends on the machine and on Espalier's version. */
 export const EDITOR_FOLDER = ".espalier";

@@ -1,7 +1,7 @@
 import { sep } from "node:path";
-import type { DryRun, TriedEpisode, TriedRow } from "../../../../core/src/commands/dry-run.js";
+import type { DryRun, TriedEpisode, TriedRow } from "../../../../core/src/host.js";
 import type { Message, Score } from "../../../../core/src/index.js";
-import { formatColumns } from "../../format.js";
+import { counted, formatColumns } from "../../format.js";
 import { type Entry, formatEntries, type Layout } from "./transcript.js";
 
 /** What `espalier test` prints. */
@@ -112,10 +112,6 @@ function score(value: Score): string {
 
 function number(value: number): string {
   return String(Math.abs(value) < 1 ? Number(value.toPrecision(3)) : Number(value.toFixed(3)));
-}
-
-function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 /** Names the project's files as the user does. */

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { count, nonNegative, text } from "../../../core/src/options/define.js";
+import { count, nonNegative, text } from "../../../../core/src/host.js";
 import { didYouMean, fieldsOf } from "./settings.js";
 import type { Reading } from "./shorthands.js";
 import { isBlank, readValue } from "./values.js";

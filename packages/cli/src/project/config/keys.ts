@@ -1,8 +1,16 @@
 import { z } from "zod";
-import { type OptionGroups, trainOptionGroups, trainOptions } from "../../../core/src/options/commands.js";
-import { choice, infoOf, nonNegative, option, text } from "../../../core/src/options/define.js";
-import { describeOptions } from "../../../core/src/options/describe.js";
-import type { Registry } from "../../../core/src/registry/index.js";
+import {
+  choice,
+  describeOptions,
+  infoOf,
+  nonNegative,
+  type OptionGroups,
+  option,
+  text,
+  trainOptionGroups,
+  trainOptions,
+} from "../../../../core/src/host.js";
+import type { Registry } from "../../../../core/src/index.js";
 import type { ValueRules } from "./values.js";
 
 /** A key of `config.yml`. */

@@ -1,6 +1,6 @@
 import { isAbsolute } from "node:path";
-import { trainFlags } from "../../../core/src/options/commands.js";
-import type { PluginOptionValues, Registry } from "../../../core/src/registry/index.js";
+import { trainFlags } from "../../../../core/src/host.js";
+import type { PluginOptionValues, Registry } from "../../../../core/src/index.js";
 import { isBuiltinModel } from "./paths.js";
 import type { Reading } from "./shorthands.js";
 

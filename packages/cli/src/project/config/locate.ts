@@ -1,7 +1,6 @@
 import { isAbsolute, relative, sep } from "node:path";
-import { InputError } from "../../../core/src/errors.js";
-import { type Problem, ProblemsError } from "../../../core/src/problems/problems.js";
-import { problemsOf } from "../errors.js";
+import { InputError, type Problem, ProblemsError } from "../../../../core/src/index.js";
+import { problemsOf } from "../../errors.js";
 import type { Draft, Origin } from "./draft.js";
 import type { ConfigKey } from "./keys.js";
 

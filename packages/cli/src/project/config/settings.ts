@@ -1,4 +1,4 @@
-import { nearest } from "../../../core/src/problems/nearest.js";
+import { nearest } from "../../../../core/src/host.js";
 import { type ConfigKey, nameOf, sectionOf } from "./keys.js";
 import { isBlank, readValue } from "./values.js";
 import type { Report, Tree } from "./yaml-tree.js";

@@ -1,10 +1,8 @@
 import { z } from "zod";
-import { groupBy } from "../../../core/src/group-by.js";
-import { Registry } from "../../../core/src/registry/index.js";
-import { itemsOf } from "../../../core/src/registry/meta.js";
+import { groupBy, itemsOf, optionsOfPlugins } from "../../../../core/src/host.js";
+import { Registry } from "../../../../core/src/index.js";
 import { evalItem } from "./eval-list.js";
 import { type ConfigKey, configKeys, nameOf, sectionOf } from "./keys.js";
-import { optionsOfPlugins } from "./plugin-section.js";
 
 /** Any value may be blank, or come from the environment. */
 const ALWAYS = [{ type: "null" }, { type: "string", pattern: String.raw`\$\{\w+(:-[^}]*)?\}` }];

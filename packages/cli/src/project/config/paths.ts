@@ -1,9 +1,8 @@
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { resolve } from "node:path";
-import { isHubDataset } from "../../../core/src/data/source.js";
-import { trainOptions } from "../../../core/src/options/commands.js";
-import { Registry } from "../../../core/src/registry/index.js";
+import { isHubDataset, trainOptions } from "../../../../core/src/host.js";
+import { Registry } from "../../../../core/src/index.js";
 import type { ConfigKey } from "./keys.js";
 
 /** Options with every path made absolute, taking relative ones from `base`. */

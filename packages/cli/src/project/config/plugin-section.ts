@@ -1,26 +1,9 @@
-import type { z } from "zod";
-import { keyOfFlag } from "../../../core/src/options/plugin-flags.js";
-import type { PluginInfo, Registry } from "../../../core/src/registry/index.js";
-import * as decorators from "../../../core/src/registry/kinds.js";
-import { isMarked, metaOf } from "../../../core/src/registry/meta.js";
-import { isSecretName } from "../../../core/src/run/secrets.js";
+import { isMarked, keyOfFlag, metaOf, optionsOfPlugins } from "../../../../core/src/host.js";
+import { isSecretName, type Registry } from "../../../../core/src/index.js";
 import { resolvePaths } from "./paths.js";
 import { didYouMean, fieldsOf } from "./settings.js";
 import type { Reading } from "./shorthands.js";
 import { isBlank, readValue } from "./values.js";
-
-const SETTINGS = new Map(
-  Object.entries(decorators).map(([kind, { rules }]) => [kind, rules.settings?.shape]),
-);
-
-/** What the `plugins` section can set for a name: the options of its plugins, and their kinds' settings. */
-export function optionsOfPlugins(plugins: readonly PluginInfo[]): Map<string, z.ZodType> {
-  return new Map(
-    plugins.flatMap(({ kind, options }) =>
-      Object.entries<z.ZodType>({ ...options?.shape, ...SETTINGS.get(kind) }),
-    ),
-  );
-}
 
 /** Reads the `plugins` section into the option of that name. */
 export function readPluginSection(

@@ -1,5 +1,5 @@
 import type * as Yaml from "yaml";
-import { messageOf } from "../../../core/src/errors.js";
+import { messageOf } from "../../../../core/src/index.js";
 
 /** Far more than a config has, and few enough to refuse an alias bomb at once. */
 const MOST_NODES = 100_000;

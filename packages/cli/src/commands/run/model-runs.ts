@@ -1,8 +1,7 @@
-import type { HostHooks } from "../../../core/src/commands/hooks.js";
-import { type TrainConfig, type TrainResult, train } from "../../../core/src/index.js";
-import { listRuns, readRun } from "../../../core/src/run/reader.js";
-import { explain } from "../errors.js";
-import type { Project } from "./load.js";
+import { type HostHooks, readRun } from "../../../../core/src/host.js";
+import { listRuns, type TrainConfig, type TrainResult, train } from "../../../../core/src/index.js";
+import { explain } from "../../errors.js";
+import type { Project } from "../../project/load.js";
 
 /** How the run of one of a project's models ended. */
 export type ModelRun = { readonly model: string } & (

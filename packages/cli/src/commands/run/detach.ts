@@ -12,12 +12,16 @@ import {
 } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import type { ProgressEvent } from "../../../core/src/commands/hooks.js";
-import { InputError, messageOf } from "../../../core/src/errors.js";
-import { type Problem, ProblemsError } from "../../../core/src/problems/problems.js";
-import { LOG_FILE } from "../../../core/src/run/layout.js";
-import type { CommandContext } from "../command.js";
-import { problemsOf } from "../errors.js";
+import { LOG_FILE } from "../../../../core/src/host.js";
+import {
+  InputError,
+  messageOf,
+  type Problem,
+  ProblemsError,
+  type ProgressEvent,
+} from "../../../../core/src/index.js";
+import type { CommandContext } from "../../command.js";
+import { problemsOf } from "../../errors.js";
 import type { ModelRun } from "./model-runs.js";
 
 /** Tells the background process that it is one, and where its output goes. */

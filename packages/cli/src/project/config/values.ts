@@ -1,6 +1,5 @@
 import type { z } from "zod";
-import { readNumber } from "../../../core/src/options/describe.js";
-import { demandOf } from "../../../core/src/options/parse.js";
+import { demandOf, readNumber } from "../../../../core/src/host.js";
 import type { Report, Tree } from "./yaml-tree.js";
 
 const VARIABLE = /\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}/g;

@@ -1,12 +1,9 @@
 import { existsSync } from "node:fs";
 import { isAbsolute } from "node:path";
 import { z } from "zod";
-import { option } from "../../../core/src/options/define.js";
-import { parseOptions } from "../../../core/src/options/parse.js";
-import { RepeatedFlag } from "../../../core/src/options/plugin-flags.js";
-import type { Problem } from "../../../core/src/problems/problems.js";
-import type { PluginKind, Registry } from "../../../core/src/registry/index.js";
-import { problemsOf } from "../errors.js";
+import { option, parseOptions, RepeatedFlag } from "../../../../core/src/host.js";
+import type { PluginKind, Problem, Registry } from "../../../../core/src/index.js";
+import { problemsOf } from "../../errors.js";
 import type { Method } from "./idle-keys.js";
 import { type ConfigKey, nameOf } from "./keys.js";
 import { isBuiltinModel } from "./paths.js";

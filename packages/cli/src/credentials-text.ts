@@ -1,4 +1,4 @@
-import type { ProfileListing, ProfileSummary } from "../../core/src/credentials/profiles.js";
+import type { ProfileListing, ProfileSummary } from "../../core/src/host.js";
 
 /** The argument of the commands that manage profiles, less its help. */
 export const PROFILE_ARGUMENT = { usage: "[name]", key: "name" };

@@ -1,11 +1,12 @@
-import { PLAYING_KINDS, unusedWithTraffic } from "../../../core/src/from-traffic/contradictions.js";
-import { needsOf } from "../../../core/src/loss/declared.js";
-import { episodeFlags } from "../../../core/src/options/commands.js";
-import { fromTrafficOptions } from "../../../core/src/options/from-traffic-groups.js";
-import { EPISODE_KINDS } from "../../../core/src/options/plugin-flags.js";
-import { unusedByRowLearner } from "../../../core/src/planning/contradictions.js";
-import { type PluginOptionValues, Registry } from "../../../core/src/registry/index.js";
-import { chooseAgent, hasValue } from "../../../core/src/registry/selection.js";
+import {
+  fromTrafficOptions,
+  hasValue,
+  idleWithAgent,
+  idleWithRows,
+  idleWithTraffic,
+  needsOf,
+} from "../../../../core/src/host.js";
+import { Registry } from "../../../../core/src/index.js";
 import type { Reading } from "./shorthands.js";
 
 /** What an algorithm asks of a run. */
@@ -50,45 +51,20 @@ export function dropIdleKeys(reading: Reading, method: Method, registry: Registr
   };
 
   if (method.learnsFromRows) {
-    const unused = unusedByRowLearner({ evals: [values.evals ?? []].flat() });
-    const flagsOfPlugins = method.playsEpisodes ? [] : episodeFlags(registry);
-    const ofPlugins = flagsOfPlugins.filter(({ plugin }) => EPISODE_KINDS.includes(plugin.kind));
     const isPenalty = draft.origins.get("klLossCoef")?.name !== "algorithm.kl_loss_coef";
     drop(
-      [...unused, ...ofPlugins.map(({ key }) => key), "advEstimator", ...(isPenalty ? ["klLossCoef"] : [])],
+      [...idleWithRows(values, registry), "advEstimator", ...(isPenalty ? ["klLossCoef"] : [])],
       `${values.algo} learns from the rows, not from episodes`,
       settings.has("algorithm.loss_fn") ? ["algorithm.loss_fn"] : [],
     );
   }
-  if (method.learnsFromTraffic) {
-    const unused = unusedWithTraffic({ evals: [values.evals ?? []].flat(), valPath: values.valPath });
-    const ofAgents = episodeFlags(registry).filter(
-      ({ plugin }) => unused.includes("agent") && PLAYING_KINDS.includes(plugin.kind),
-    );
-    drop([...unused, ...ofAgents.map(({ key }) => key)], "the run trains on recorded traffic");
-  } else drop(Object.keys(fromTrafficOptions), "there is no data.from_traffic");
-  if (method.playsEpisodes) drop(idleAgentFlags(values, registry), "the agent in use has no such option");
+  if (method.learnsFromTraffic) drop(idleWithTraffic(values, registry), "the run trains on recorded traffic");
+  else drop(Object.keys(fromTrafficOptions), "there is no data.from_traffic");
+  if (method.playsEpisodes) drop(idleWithAgent(values, registry), "the agent in use has no such option");
   if (flags.algo !== undefined && method.hasTeacher === false) {
     drop(["teacherCkpt", "distillKlCoef"], `${flags.algo} has no teacher`);
   }
   if (![values.valSplit, values.valPath, values.evals].some(hasValue)) {
     drop(["valInterval"], "there is no data.val_split, data.val_path or evals");
-  }
-}
-
-function idleAgentFlags(values: Readonly<Record<string, unknown>>, registry: Registry): string[] {
-  const all = episodeFlags(registry).filter(({ plugin }) => plugin.kind === "agent");
-  const plugins = (values.plugins ?? {}) as PluginOptionValues;
-  try {
-    const agent = chooseAgent(registry, values.agent as string | undefined, ({ name }, key) => {
-      const flag = all.find(({ plugin, pluginKey }) => plugin.name === name && pluginKey === key);
-      return hasValue((flag && values[flag.key]) ?? plugins[name]?.[key]);
-    });
-    if (agent === undefined || !registry.has("agent", agent)) return [];
-    const taken = new Set(all.filter(({ plugin }) => plugin.name === agent).map(({ key }) => key));
-    return all.map(({ key }) => key).filter((key) => !taken.has(key));
-  } catch {
-    // No one agent is chosen, which the run's own checks report.
-    return [];
   }
 }
