@@ -12,7 +12,7 @@ const BOUNDED_RULE = /^(\S+) ::= "\\"" (\S+)\{\d+,\d*\} "\\""$/;
 const MARKED_RULE = /(?<=^|\n)(\S+)( ::= .*) # counted(?=\n|$)/g;
 const OVERRIDES_TYPE = ["$ref", "const", "enum", "anyOf", "oneOf", "allOf"];
 
-/** Whether a text can fit a schema in two ways. A bound may then rule out one of them, and what follows it. */
+/** Whether a text can fit a schema in two ways. A bound may then rule out one, and what follows it. */
 export function mayBeAmbiguous(schema: unknown): boolean {
   if (Array.isArray(schema)) return schema.some(mayBeAmbiguous);
   if (!isJsonObject(schema)) return false;

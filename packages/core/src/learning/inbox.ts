@@ -21,7 +21,7 @@ interface Delivery {
 
 type IsDue = (episode: TrafficEpisode) => boolean;
 
-/** Unrated episodes are taken up to this share of their wait late, since a look lists all that are waiting. */
+/** Unrated episodes are taken up to this share of their wait late, since a look lists all that wait. */
 const LATENESS = 0.05;
 /** Each holds a file open. */
 const MOST_READS = 64;

@@ -39,7 +39,7 @@ interface JournalSetup {
   scrub(text: string): string;
 }
 
-/** Tells what the learner does: in the log, in `/metrics`, and in a folder that the dashboard reads as a run. */
+/** Tells what the learner does: in the log, `/metrics`, and a folder that the dashboard reads as a run. */
 export class Journal {
   private readonly startedAt = new Date().toISOString();
   private readonly failures = new Map<string, number>(STAGES.map((stage) => [stage, 0]));

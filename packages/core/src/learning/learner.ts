@@ -36,7 +36,7 @@ interface LearnerParts {
   readonly signal: AbortSignal;
 }
 
-/** Trains the candidate, a batch at a time, and takes it to the gate. The served weights are never its own. */
+/** Trains the candidate batch by batch, and takes it to the gate. The served weights are never its own. */
 export class Learner {
   private saved: LearnerState;
   private saveAt = 0;

@@ -40,7 +40,7 @@ export interface LearningPlan {
   readonly setup: Pick<TrainerSetup, "trainable" | "defaultLoraRank" | "needs">;
 }
 
-/** Checks the gate's tasks and plugins, and takes the folder. Without `learn`, it refuses learning's options. */
+/** Checks the gate's tasks and plugins, and takes the folder. Without `learn`, it refuses its options. */
 export async function planLearning(start: ServeStart): Promise<LearningPlan | undefined> {
   const { model, options, resources, hooks } = start;
   if (!options.learn) return refuseIdleOptions(start);

@@ -45,7 +45,8 @@ export function describeComparison({ verdict, reward, liveReward, interval }: Co
 
 /**
  * With the same luck most pairs tie, and Student's interval would trust the few that do not. So the largest
- * difference is added once each way, much as Agresti and Min (2005, doi:10.1002/sim.1781) do for paired shares.
+ * difference is added once each way, much as Agresti and Min (2005, doi:10.1002/sim.1781) do for
+ * paired shares.
  */
 function gainInterval(gains: readonly number[]): Interval {
   const largest = gains.reduce((most, gain) => Math.max(most, Math.abs(gain)), 0);

@@ -64,7 +64,7 @@ export class Catalog {
     return undefined;
   }
 
-  /** How many responses an episode has. A number below `exactFrom` may be too high, and takes no log's read. */
+  /** How many responses an episode has. Below `exactFrom` it reads no log, and may be too high. */
   async countResponses(episode: Key, exactFrom: number): Promise<number> {
     let count = 0;
     for (const segment of this.segments) count += await segment.mostRecordsOf(episode);

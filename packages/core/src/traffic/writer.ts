@@ -16,7 +16,7 @@ const FLUSH_MS = 1000;
 const MOST_WAITING = 4096;
 const MOST_PER_WRITE = 256;
 const REMEMBERED_LOSSES = 2 ** 18;
-/** An episode is read and trained on whole, so a client that never changes its id must not fill the memory. */
+/** An episode is read and trained on whole, so one whose id a client never changes would fill the memory. */
 const MOST_EPISODE_RESPONSES = 1024;
 const NOT_STORED = "A response that this rewards could not be stored when it was served.";
 const EPISODE_FULL =

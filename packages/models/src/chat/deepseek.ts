@@ -21,7 +21,7 @@ const THINKING_SWITCH = `{%- if thinking is not defined and enable_thinking is d
 
 /**
  * The published template ignores `tools`. The model was trained on this exact wording, so it is quoted from
- * the model card, https://huggingface.co/deepseek-ai/DeepSeek-V3.1, which is DeepSeek's, under the MIT licence.
+ * DeepSeek's model card, https://huggingface.co/deepseek-ai/DeepSeek-V3.1, which is under the MIT licence.
  */
 const TOOL_LIST = String.raw`{%- if tools %}
   {%- set offer = namespace(text="## Tools\nYou have access to the following tools:\n") %}

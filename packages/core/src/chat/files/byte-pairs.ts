@@ -3,7 +3,7 @@ import { splitStep, type WordRules } from "./word-rules.js";
 /** The end token of a tokenizer in this layout, where no file names another. */
 export const DEFAULT_END_TOKEN = "<|endoftext|>";
 
-/** The `tokenizer.json` that `vocab.json` and `merges.txt` stand for. Without `rules`, words are ByteLevel's. */
+/** The `tokenizer.json` that `vocab.json` and `merges.txt` stand for. By default, ByteLevel cuts words. */
 export function bytePairDefinition(
   vocab: Readonly<Record<string, number>> | undefined,
   merges: string | undefined,

@@ -137,7 +137,7 @@ async function readBytePairs(files: ModelFiles) {
   return { vocab, merges, added: (await readJson(files, "added_tokens.json", tokenIds)) ?? {} };
 }
 
-/** The model's own chat template, from `chat_template.jinja`, `chat_template.json` or `tokenizer_config.json`. */
+/** The model's own template, from `chat_template.jinja`, `chat_template.json` or `tokenizer_config.json`. */
 export async function readChatTemplate(files: ModelFiles): Promise<string | undefined> {
   const separate = await files.readText(TEMPLATE_FILE);
   if (separate) return separate;

@@ -26,7 +26,7 @@ export interface HostedTarget {
 
 type Choice = ChatCompletion.Choice & { finish_reason: FinishReason };
 
-/** Passes requests to a hosted model. It waits for a whole reply, so that a retry is never seen by the agent. */
+/** Passes requests to a hosted model. It waits for a whole reply, so that the agent never sees a retry. */
 export class HostedAnswerer implements Answerer {
   readonly maxRunningRequests: number;
 

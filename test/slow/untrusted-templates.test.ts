@@ -1,14 +1,14 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, vi } from "vitest";
-import { ChatTokenizer } from "../../../packages/core/src/chat/tokenizer.js";
-import { COMPANION_FILES, CONFIG_FILE } from "../../../packages/core/src/model/layout.js";
-import { FAMILIES, familyTokenizer } from "../../support/chat-formats.js";
-import { copyFixture } from "../../support/model-fixtures.js";
-import { HELLO, PLAY } from "../../support/scripted-proxy.js";
-import { tinyTrainer } from "../../support/tiny-trainer.js";
-import { tokenizerFiles } from "../../support/tokenizers.js";
-import { userFolder } from "../../support/user-folder.js";
+import { ChatTokenizer } from "../../packages/core/src/chat/tokenizer.js";
+import { COMPANION_FILES, CONFIG_FILE } from "../../packages/core/src/model/layout.js";
+import { FAMILIES, familyTokenizer } from "../support/chat-formats.js";
+import { copyFixture } from "../support/model-fixtures.js";
+import { HELLO, PLAY } from "../support/scripted-proxy.js";
+import { tinyTrainer } from "../support/tiny-trainer.js";
+import { tokenizerFiles } from "../support/tokenizers.js";
+import { userFolder } from "../support/user-folder.js";
 
 async function promptWith(changes: Record<string, string>): Promise<string> {
   const tokenizer = await ChatTokenizer.load(tokenizerFiles("sentencepiece", changes));
