@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { statSync } from "node:fs";
-import { planLearning, startLearning } from "../learning/index.js";
+import { planLearning } from "../learning/plan.js";
+import type { Learning } from "../learning/start.js";
 import {
   parseServeConfig,
   pluginPathOptions,
@@ -99,8 +100,12 @@ async function start(config: ServeConfig, resources: Resources, hooks: Required<
   const name = options.servedModelName ?? options.modelPath;
   let server: ApiServer | undefined;
   const activeRequests = () => server?.activeRequests ?? 0;
-  const learning =
-    plan && recorder && (await startLearning(plan, { trainer, name, recorder, activeRequests }));
+  let learning: Learning | undefined;
+  if (plan && recorder) {
+    // It brings in the proxy and the grammars, which would slow the start of every command.
+    const { startLearning } = await import("../learning/start.js");
+    learning = await startLearning(plan, { trainer, name, recorder, activeRequests });
+  }
   if (learning) resources.defer(() => learning.extension.close());
   // While it learns, the Trainer's own model is the candidate, which has passed no gate.
   const models = joinModels([learning?.models ?? (await servePolicy(name, trainer, signal)), ...adapted]);

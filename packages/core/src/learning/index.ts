@@ -1,2 +1,0 @@
-export { planLearning } from "./plan.js";
-export { startLearning } from "./start.js";
