@@ -1,11 +1,12 @@
 export { writeAtomically } from "./atomic-file.js";
 export type { CriticStats } from "./batch/critic.js";
 export type { KlEstimator } from "./batch/kl.js";
+export type { LossSource } from "./batch/objective.js";
 export type { LossStats, TrainStats } from "./batch/stats.js";
 export type * from "./batch/train-sequence.js";
 export { BoundedCache } from "./bounded-cache.js";
 export type { EncodedConversation } from "./chat/conversation.js";
-export { overlap } from "./chat/text-stream.js";
+export { unfinishedMarkerLength } from "./chat/text-stream.js";
 export type { ChatTokenizer } from "./chat/tokenizer.js";
 export { type CheckResult, checkTraining } from "./commands/check.js";
 export { evaluate } from "./commands/evaluate.js";
@@ -77,11 +78,17 @@ export { dispatcherFor, retryAfterSeconds } from "./proxy/hosted/http.js";
 export * from "./random.js";
 export * from "./registry/index.js";
 export { type ExportConfig, type ExportResult, exportRun } from "./run/export/export.js";
-export { findRun, listRuns, type RunSummary } from "./run/reader.js";
+export { listRuns, type RunSummary } from "./run/reader.js";
+export type { BestCheckpoint } from "./run/record.js";
 export { isSecretName } from "./run/secrets.js";
 export { type RunStatus, runStatus } from "./run/status.js";
 export { type StopConfig, type StopResult, stopRun } from "./run/stop.js";
-export type { AnnotateOptions, CriticStepOptions, TrainStepOptions } from "./training/call-options.js";
+export type {
+  AnnotateOptions,
+  Cancellable,
+  CriticStepOptions,
+  TrainStepOptions,
+} from "./training/call-options.js";
 export type { Classifier } from "./training/classifier.js";
 export { type Launch, launchOf } from "./training/launch.js";
 export type { TrainerOptions } from "./training/options.js";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { overlap, TextStream } from "../../../packages/core/src/chat/text-stream.js";
+import { TextStream, unfinishedMarkerLength } from "../../../packages/core/src/chat/text-stream.js";
 
 const text = (minLength: number) => fc.string({ unit: fc.constantFrom("a", "b"), minLength, maxLength: 6 });
 
@@ -17,7 +17,9 @@ it("gives out what a search of the whole text would, with stop strings that over
         expect(given + stream.finish(false)).toBe(whole.slice(0, Math.min(...found)));
         return;
       }
-      expect(given.length).toBe(whole.length - Math.max(0, ...stops.map((stop) => overlap(whole, stop))));
+      expect(given.length).toBe(
+        whole.length - Math.max(0, ...stops.map((stop) => unfinishedMarkerLength(whole, stop))),
+      );
     }
     expect(given + stream.finish(false)).toBe(whole);
   });

@@ -84,7 +84,9 @@ test("/health fails while the engine hangs, and not while it works through a lon
   const counts = { runningRequests: 1, waitingRequests: 0, heldSlots: 0, cachedSlots: 0, freeSlots: 0 };
   const stats = { ...counts, prefilledTokens: 0, reusedTokens: 0, sampledTokens: 0, preemptions: 0 };
   const engine = Object.assign(model, { stats: () => stats });
-  const { server, warnings } = await scriptedServer({ engine, models: fixedModel("m", model, "fp") });
+  const models = fixedModel("m", model, "fp");
+  const { server, warnings } = await scriptedServer({ engine, models });
+  const impatient = await scriptedServer({ engine, models, maxStallSeconds: 5 });
   let now = performance.now();
   const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
   onTestFinished(() => clock.mockRestore());
@@ -102,6 +104,14 @@ test("/health fails while the engine hangs, and not while it works through a lon
   expect(warnings).toEqual([expect.stringContaining("no token for 300 seconds")]);
   resume();
   await vi.waitUntil(async () => (await healthAfter(0)) === 200, { timeout: 20_000, interval: 5 });
+
+  const statuses = [];
+  for (const seconds of [0, 31, 4, 2]) {
+    now += seconds * 1000;
+    statuses.push((await send(`${impatient.server.url}/health`)).status);
+  }
+  expect(statuses).toEqual([200, 200, 200, 503]);
+  resume();
 });
 
 test("a route that a flag turns on names that flag", async () => {

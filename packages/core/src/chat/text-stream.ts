@@ -54,7 +54,7 @@ export class TextStream {
       this.overlaps = [];
       return pending.slice(0, Math.min(...found));
     }
-    this.overlaps = this.stops.map((stop, i) => overlap(pending.slice(starts[i]), stop));
+    this.overlaps = this.stops.map((stop, i) => unfinishedMarkerLength(pending.slice(starts[i]), stop));
     const certain = pending.length - Math.max(...this.overlaps);
     this.held = pending.slice(certain);
     return pending.slice(0, certain);
@@ -62,7 +62,7 @@ export class TextStream {
 }
 
 /** The length of the longest end of `text` that is the start, and not the whole, of `marker`. */
-export function overlap(text: string, marker: string): number {
+export function unfinishedMarkerLength(text: string, marker: string): number {
   let start = text.indexOf(marker[0], Math.max(0, text.length - marker.length + 1));
   while (start >= 0 && !marker.startsWith(text.slice(start))) start = text.indexOf(marker[0], start + 1);
   return start < 0 ? 0 : text.length - start;

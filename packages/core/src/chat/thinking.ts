@@ -1,5 +1,5 @@
 import type { ThinkingMarkers, ThinkingReader } from "../contracts/chat-format.js";
-import { overlap } from "./text-stream.js";
+import { unfinishedMarkerLength } from "./text-stream.js";
 
 /** The tag that opens a reply's thinking. */
 export const THINK = "<think>";
@@ -81,7 +81,7 @@ export class ThinkingParser implements ThinkingReader {
     const held = this.text ? this.held : this.held.replace(/^\n+/, "");
     const { close } = this.markers;
     const end = held.indexOf(close);
-    const untagged = end < 0 ? held.length - overlap(held, close) : end;
+    const untagged = end < 0 ? held.length - unfinishedMarkerLength(held, close) : end;
     let certain = untagged;
     while (held[certain - 1] === "\n") certain--;
     if (certain > 0) {

@@ -54,7 +54,7 @@ const NO_TOKEN = -1;
 export class ChatTokenizer {
   /** The token that the template ends an assistant's turn with. */
   readonly endOfTurnId: number;
-  /** The token that it ends a turn of tool calls with. */
+  /** @internal The token that it ends a turn of tool calls with. */
   readonly endOfCallsId: number;
   /** Any of these ends a reply. */
   readonly endTokenIds: readonly number[];
@@ -66,10 +66,12 @@ export class ChatTokenizer {
   );
 
   private constructor(
+    /** @internal */
     readonly recipe: TokenizerRecipe,
     /** Undefined for a model that reads only text. */
     readonly imageProcessor: ImageProcessor | undefined,
     private readonly encoder: Encoder,
+    /** @internal */
     readonly vocabulary: Vocabulary,
     private readonly format: ChosenFormat,
     readonly eosTokenId: number,
@@ -92,7 +94,7 @@ export class ChatTokenizer {
     );
   }
 
-  /** Reads a model's tokenizer files. Throws an `InputError` that names a damaged one. */
+  /** @internal Reads a model's tokenizer files. Throws an `InputError` that names a damaged one. */
   static async load(
     source: ModelFiles,
     options: ChatTokenizerOptions = {},
@@ -152,17 +154,17 @@ export class ChatTokenizer {
     return this.layout.template;
   }
 
-  /** The markers of the model's chat format. */
+  /** @internal The markers of the model's chat format. */
   get layout(): ChosenLayout {
     return this.format.layout;
   }
 
-  /** How the template writes tool calls, if it can. */
+  /** @internal How the template writes tool calls, if it can. */
   get toolSyntax(): ToolSyntax | undefined {
     return this.format.tools;
   }
 
-  /** Takes the thinking out of one reply. */
+  /** @internal Takes the thinking out of one reply. */
   thinkingReader(start: ThinkingStart): ThinkingReader {
     return this.format.reader?.() ?? new ThinkingParser(start, this.layout.thinking);
   }
@@ -237,6 +239,7 @@ export class ChatTokenizer {
   }
 
   /**
+   * @internal
    * As `encodeChat`, for a server: the tools come as the JSON that the client wrote, results are cached, and
    * a conversation of more than `maxTokens` tokens gives undefined without being encoded to its end.
    * An image is still the one token that the template writes: `ConversationImages` expands it.
@@ -265,13 +268,14 @@ export class ChatTokenizer {
     return this.prompts.set(key, { tokens, digest: hash("sha256", tokens.join(), "base64"), thinking });
   }
 
-  /** What a token adds to a reply's text. A special token adds nothing, unless it is a reply's tag. */
+  /** @internal What a token adds to a reply's text. A special token adds nothing, unless it is a reply's tag. */
   replyBytes(id: number): Bytes {
     if (this.vocabulary.isSpecial(id) && !this.markerIds.has(id)) return "";
     return this.vocabulary.bytes[id] ?? "";
   }
 
   /**
+   * @internal
    * Tokens that spell `bytes` in a reply, after `context`. Where it can, it gives the ones that encoding the
    * whole would give. Undefined if the vocabulary cannot spell them.
    */

@@ -1,4 +1,4 @@
-import { overlap } from "../chat/text-stream.js";
+import { unfinishedMarkerLength } from "../chat/text-stream.js";
 import { THINK_TAGS, ThinkingParser, type ThinkingStart } from "../chat/thinking.js";
 import type { ChatTokenizer } from "../chat/tokenizer.js";
 import { type Bytes, bytesOf, textOf } from "../chat/vocabulary.js";
@@ -46,7 +46,7 @@ export class TextBeforeCalls {
 
   /** The end of the text, if it could be the start of the opening tag. */
   tailOf(text: Bytes): Bytes {
-    return text.slice(text.length - overlap(text, this.opening.tag));
+    return text.slice(text.length - unfinishedMarkerLength(text, this.opening.tag));
   }
 }
 

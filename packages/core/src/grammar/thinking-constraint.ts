@@ -1,4 +1,4 @@
-import { overlap } from "../chat/text-stream.js";
+import { unfinishedMarkerLength } from "../chat/text-stream.js";
 import { THINK_TAGS, type ThinkingStart } from "../chat/thinking.js";
 import type { ChatTokenizer } from "../chat/tokenizer.js";
 import { type Bytes, bytesOf } from "../chat/vocabulary.js";
@@ -149,7 +149,7 @@ export class ThinkingConstraint implements ReplyConstraint {
     const text = this.tail + tokenizer.replyBytes(token);
     const written = this.tokens.afterThinking(text);
     if (written === undefined) {
-      this.tail = text.slice(text.length - overlap(text, close));
+      this.tail = text.slice(text.length - unfinishedMarkerLength(text, close));
       return;
     }
     this.due = tokenizer.spell(close + written, gap.slice(written.length)) ?? [];

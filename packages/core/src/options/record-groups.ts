@@ -1,8 +1,11 @@
-import { option, positive, text, texts } from "./define.js";
+import { count, option, positive, text, texts } from "./define.js";
 import { append } from "./describe.js";
 
 /** How long a new store keeps traffic, and how much. */
 export const DEFAULT_RETENTION = { maxDays: 30, maxGb: 10 };
+
+/** An episode is read and trained on whole, so one whose id a client never changes would fill the memory. */
+export const MOST_EPISODE_RESPONSES = 1024;
 
 /** Where `serve` keeps its responses and their feedback, and for how long. */
 export const recordOptions = {
@@ -20,6 +23,11 @@ export const recordOptions = {
     value: "GB",
     help: "Remove the oldest recorded traffic to stay within this size",
     unset: `as the folder was last given, or ${DEFAULT_RETENTION.maxGb}`,
+  }),
+  recordMaxResponses: option(count().optional(), {
+    value: "N",
+    help: "The most responses that one episode may hold",
+    unset: String(MOST_EPISODE_RESPONSES),
   }),
 };
 

@@ -139,4 +139,9 @@ export const loadLimitOptions = {
     help: "How long one request's prompt may take to tokenize, or its schema to compile",
     unset: "10",
   }),
+  maxStallSeconds: option(timeLimit().optional(), {
+    value: "S",
+    help: "How long the engine may compute no token, with one waiting, before /health fails",
+    unset: "300",
+  }),
 };

@@ -24,6 +24,7 @@ export class Health {
     private readonly models: ServedModels,
     private readonly engine: Pick<ModelHandle, "stats">,
     private readonly onWarning: (text: string) => void,
+    private readonly stallSeconds = STALL_SECONDS,
   ) {}
 
   /** Whether the model can sample, as far as is known. It never waits, and begins an attempt if one is due. */
@@ -33,8 +34,8 @@ export class Health {
     if (workedTokens !== this.workedTokens) this.noteProgress();
     this.workedTokens = workedTokens;
     const quietSeconds = (performance.now() - this.quietSince) / 1000;
-    if (this.probing && quietSeconds > STALL_SECONDS) {
-      this.noteFailure(`It has computed no token for ${STALL_SECONDS} seconds.`);
+    if (this.probing && quietSeconds > this.stallSeconds) {
+      this.noteFailure(`It has computed no token for ${this.stallSeconds} seconds (--max-stall-seconds).`);
     }
     // A load balancer sends a failing server nothing else that could show it to have recovered.
     if (this.isFailing || quietSeconds > QUIET_SECONDS) this.check();

@@ -33,6 +33,7 @@ export interface ServerOptions
   readonly tokenizer: ChatTokenizer;
   /** Without one, no key is asked for. */
   readonly apiKey?: string;
+  readonly maxStallSeconds?: number;
   readonly accessLog?: AccessLog;
   onWarning(text: string): void;
 }
@@ -70,7 +71,7 @@ export class ApiServer {
     const limits = { maxPrepareSeconds, allowedImageHosts, allowedImageFolders };
     this.answerer = new Completions({ model: engine, tokenizer, modelName, onWarning, ...limits });
     this.metrics = new Metrics(models.names());
-    this.health = new Health(models, engine, onWarning);
+    this.health = new Health(models, engine, onWarning, settings.maxStallSeconds);
     this.api = new Api(settings, this.answerer, this.metrics, this.health);
     this.router = new Router(this.api.handlers());
     this.guard = new OriginGuard({ ...settings, allowedHosts: [...allowedHosts, host] });

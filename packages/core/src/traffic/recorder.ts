@@ -30,20 +30,24 @@ export async function openRecorder(
   options: Partial<OptionsOutput<typeof recordOptions>>,
   given: Hooks,
 ): Promise<Recorder | undefined> {
-  const { record, recordMaxDays: maxDays, recordMaxGb: maxGb } = options;
+  const { record, recordMaxDays: maxDays, recordMaxGb: maxGb, recordMaxResponses: maxResponses } = options;
   if (record === undefined) {
-    if (maxDays === undefined && maxGb === undefined) return undefined;
-    const idle = maxDays === undefined ? "recordMaxGb" : "recordMaxDays";
+    const idle = (["recordMaxDays", "recordMaxGb", "recordMaxResponses"] as const).find(
+      (key) => options[key] !== undefined,
+    );
+    if (idle === undefined) return undefined;
     throw new OptionError(recordOptions, (name) => `${name(idle)} needs ${name("record")}.`);
   }
   const hooks = completeHooks(given);
-  const writer = await TrafficWriter.open(record, { maxDays, maxGb }, hooks).catch((error: unknown) => {
-    if (error instanceof InputError || errorCode(error) === undefined) throw error;
-    throw new OptionError(
-      recordOptions,
-      (name) => `Cannot record to ${record} (${messageOf(error)}). Check ${name("record")}.`,
-    );
-  });
+  const writer = await TrafficWriter.open(record, { maxDays, maxGb, maxResponses }, hooks).catch(
+    (error: unknown) => {
+      if (error instanceof InputError || errorCode(error) === undefined) throw error;
+      throw new OptionError(
+        recordOptions,
+        (name) => `Cannot record to ${record} (${messageOf(error)}). Check ${name("record")}.`,
+      );
+    },
+  );
   await writer.maintain();
   return new Recorder(record, writer, hooks.onWarning);
 }

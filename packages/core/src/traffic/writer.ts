@@ -1,6 +1,7 @@
 import { BoundedCache } from "../bounded-cache.js";
 import { completeHooks, type Hooks } from "../commands/hooks.js";
 import { Slots } from "../concurrency/slots.js";
+import { MOST_EPISODE_RESPONSES } from "../options/record-groups.js";
 import type { RunLock } from "../run/lock.js";
 import { Catalog } from "./catalog.js";
 import { ResponseEncoder } from "./encoder.js";
@@ -16,12 +17,10 @@ const FLUSH_MS = 1000;
 const MOST_WAITING = 4096;
 const MOST_PER_WRITE = 256;
 const REMEMBERED_LOSSES = 2 ** 18;
-/** An episode is read and trained on whole, so one whose id a client never changes would fill the memory. */
-const MOST_EPISODE_RESPONSES = 1024;
 const NOT_STORED = "A response that this rewards could not be stored when it was served.";
-const EPISODE_FULL =
-  `An episode holds at most ${MOST_EPISODE_RESPONSES} responses. ` +
-  "Send a new x-episode-id with each conversation.";
+const episodeFull = (most: number): string =>
+  `An episode holds at most ${most} responses. ` +
+  "Send a new x-episode-id with each conversation, or raise --record-max-responses.";
 
 /** Feedback is for a response that was served, but that the disk did not take. */
 export class NotRecordedError extends Error {
@@ -66,6 +65,7 @@ export class TrafficWriter {
     manifest: Manifest,
     private readonly lock: RunLock,
     private readonly catalog: Catalog,
+    private readonly maxResponses: number,
     onWarning: (text: string) => void,
   ) {
     this.reader = new TrafficReader(manifest.id, catalog);
@@ -84,13 +84,13 @@ export class TrafficWriter {
   /** Opens or makes a store. Throws an `InputError` if it is of a newer format or has a writer. */
   static async open(
     directory: string,
-    limits: Partial<Retention> = {},
+    { maxResponses = MOST_EPISODE_RESPONSES, ...limits }: Partial<Retention> & { maxResponses?: number } = {},
     given: Hooks = {},
   ): Promise<TrafficWriter> {
     const hooks = completeHooks(given);
     const { manifest, lock } = await claimStore(directory, limits, hooks);
     const catalog = new Catalog(directory, hooks.onWarning);
-    const writer = new TrafficWriter(manifest, lock, catalog, hooks.onWarning);
+    const writer = new TrafficWriter(manifest, lock, catalog, maxResponses, hooks.onWarning);
     try {
       await writer.log.recover();
       return writer;
@@ -234,19 +234,20 @@ export class TrafficWriter {
 
   /** Refuses the responses whose episodes are full, and returns the other entries. */
   private async withRoom(entries: readonly Entry[]): Promise<Entry[]> {
+    const full = episodeFull(this.maxResponses);
     const joined = new Set(entries.flatMap(({ label, joins }) => (joins ? label.episode : [])));
     const counts = new Map<Key, number>();
     for (const episode of joined) {
-      const isFull = this.lost.get(episode) === EPISODE_FULL;
-      const exactFrom = MOST_EPISODE_RESPONSES - entries.length;
+      const isFull = this.lost.get(episode) === full;
+      const exactFrom = this.maxResponses - entries.length;
       counts.set(episode, isFull ? Infinity : await this.catalog.countResponses(episode, exactFrom));
     }
     return entries.filter(({ label, joins, reject }) => {
       const count = counts.get(label.episode) ?? 0;
       if (joins) counts.set(label.episode, count + 1);
-      if (!joins || count < MOST_EPISODE_RESPONSES) return true;
-      this.noteLoss(label, EPISODE_FULL);
-      reject(new Error(EPISODE_FULL));
+      if (!joins || count < this.maxResponses) return true;
+      this.noteLoss(label, full);
+      reject(new Error(full));
       return false;
     });
   }

@@ -1,4 +1,9 @@
-import { overlap, type ReplyParser, type ReplyPart, type ToolSyntax } from "../../../core/src/index.js";
+import {
+  type ReplyParser,
+  type ReplyPart,
+  type ToolSyntax,
+  unfinishedMarkerLength,
+} from "../../../core/src/index.js";
 import { CallText } from "./call-text.js";
 
 /** Calls that follow the content in one section: `begin (callBegin label separator JSON callEnd)+ end`. */
@@ -79,7 +84,7 @@ class SectionParser implements ReplyParser {
     }
     if (this.state === "content") {
       const found = buffer.indexOf(begin);
-      const certain = found < 0 ? buffer.length - overlap(buffer, begin) : found;
+      const certain = found < 0 ? buffer.length - unfinishedMarkerLength(buffer, begin) : found;
       parts.push(buffer.slice(0, certain));
       this.buffer = buffer.slice(found < 0 ? certain : found + begin.length);
       if (found >= 0) this.state = "section";
@@ -100,7 +105,9 @@ class SectionParser implements ReplyParser {
       this.state = calls ? "call" : "content";
       return true;
     }
-    const certain = buffer.length - Math.max(overlap(buffer, callBegin), overlap(buffer, end));
+    const certain =
+      buffer.length -
+      Math.max(unfinishedMarkerLength(buffer, callBegin), unfinishedMarkerLength(buffer, end));
     this.between += buffer.slice(0, certain);
     this.buffer = buffer.slice(certain);
     return false;

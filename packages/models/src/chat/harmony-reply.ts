@@ -1,4 +1,9 @@
-import { overlap, type ReplyParser, type ReplyPart, type ThinkingReader } from "../../../core/src/index.js";
+import {
+  type ReplyParser,
+  type ReplyPart,
+  type ThinkingReader,
+  unfinishedMarkerLength,
+} from "../../../core/src/index.js";
 import { CallText } from "./call-text.js";
 
 const [START, CHANNEL, CONSTRAIN] = ["<|start|>", "<|channel|>", "<|constrain|>"];
@@ -99,7 +104,7 @@ export class HarmonyParser implements ReplyParser {
     for (;;) {
       if (!this.inCall) {
         const start = this.buffer.indexOf(CALL);
-        const certain = start < 0 ? this.buffer.length - overlap(this.buffer, CALL) : start;
+        const certain = start < 0 ? this.buffer.length - unfinishedMarkerLength(this.buffer, CALL) : start;
         if (certain > 0) parts.push(this.buffer.slice(0, certain));
         this.buffer = this.buffer.slice(certain);
         if (start < 0) return parts;

@@ -1,9 +1,9 @@
 import {
   outlineJson,
-  overlap,
   parseJsonObject,
   type ReplyParser,
   type ReplyPart,
+  unfinishedMarkerLength,
   type WrittenCall,
 } from "../../../core/src/index.js";
 import { CallText } from "./call-text.js";
@@ -68,13 +68,16 @@ export class HermesParser implements ReplyParser {
       }
       case "thinking": {
         const end = buffer.indexOf(END_THINK);
-        this.giveContent(parts, end < 0 ? buffer.length - overlap(buffer, END_THINK) : end);
+        this.giveContent(parts, end < 0 ? buffer.length - unfinishedMarkerLength(buffer, END_THINK) : end);
         if (end >= 0) this.state = "content";
         return end >= 0;
       }
       case "content": {
         const open = buffer.indexOf(OPEN);
-        const before = buffer.slice(0, open < 0 ? buffer.length - overlap(buffer, OPEN) : open);
+        const before = buffer.slice(
+          0,
+          open < 0 ? buffer.length - unfinishedMarkerLength(buffer, OPEN) : open,
+        );
         const certain = before.trimEnd().length;
         this.giveContent(parts, certain);
         this.gap += before.slice(certain);
