@@ -44,6 +44,8 @@ test("the tarball works without the engine, and says how to build it", async () 
       exitCode: 0,
       stdout: expect.stringContaining("No engine"),
     });
+    expect((await espalier("data tasks.jsonl")).stdout).toContain(ROW.prompt);
+    expect((await espalier("plugins")).stdout).toMatch(/^backend +tinker/m);
     const model = JSON.parse((await espalier("check --ckpt tiny --json")).stdout);
     expect(model).toMatchObject({ supported: true, backend: null, modes: [] });
     const evaluation = `eval --json --ckpt any --backend openai --base-url ${hosted.baseUrl}`;

@@ -42,7 +42,8 @@ export async function chooseBackend(
       reasons.push(`${name}: ${messageOf(error)}`);
     }
   }
-  if (!best) throw new Error(`No backend can run here. ${reasons.join("; ") || "None is registered."}`);
+  const sentences = reasons.map((reason) => reason.replace(/\.?$/, "."));
+  if (!best) throw new Error(`No backend can run here. ${sentences.join(" ") || "None is registered."}`);
   for (const { name, priority, detail } of missed) {
     if (priority <= best.priority) continue;
     onWarning?.(`Using the backend "${best.name}", because "${name}" cannot run here: ${detail}`);
