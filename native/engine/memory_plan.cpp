@@ -14,9 +14,8 @@ struct Lifetime {
   int64_t* offset;
 };
 
-/// Gives each array the lowest offset that is free when its life starts, and returns the total.
-int64_t place(std::vector<Lifetime> arrays) {
-  std::stable_sort(arrays.begin(), arrays.end(), [](auto& a, auto& b) { return a.start < b.start; });
+/// Gives each array, in the order of their starts, the lowest offset that is free then. Returns the total.
+int64_t place(std::span<const Lifetime> arrays) {
   std::vector<Lifetime> live;  // ordered by offset
   int64_t total = 0;
   for (const Lifetime& array : arrays) {
@@ -144,7 +143,7 @@ MemoryPlan planMemory(const Graph& graph, Ops ops, Keep keep, const std::vector<
     arrays[values[graph.hidden]].end = n;
     if (keep != Keep::nothing && needsGradient[graph.hidden]) useGradient(graph.hidden, n);
   }
-  plan.floatsPerRow = place(std::move(arrays));
+  plan.floatsPerRow = place(arrays);
   return plan;
 }
 
