@@ -1,16 +1,15 @@
 // Each test has a build of its own. They need g++, clang, GoogleTest and Open MPI, on Linux.
 import { execa } from "execa";
 import { expect, test } from "vitest";
+import { loadAddon } from "../../packages/backends/src/engine/addon.js";
 import { buildTargets } from "../support/cuda-builds.js";
 
 const FUZZED_MODELS = 5000;
 
-/** Builds the engine's own tests, and runs them on every instruction set of this CPU. */
-async function passNativeTests(folder: string, variables: Record<string, string>, others: string[] = []) {
-  await buildTargets(folder, { ESPALIER_TESTS: "ON", ...variables }, ["native_tests", ...others]);
-  const { stdout } = await execa(`${folder}/native/test/native_tests`, {
-    env: { TSAN_OPTIONS: "halt_on_error=1" },
-  });
+/** Builds the engine's own tests, and runs them: by default, all of them on every instruction set here. */
+async function passNativeTests(folder: string, variables: Record<string, string>, filter = "*") {
+  await buildTargets(folder, { ESPALIER_TESTS: "ON", ...variables }, ["native_tests"]);
+  const { stdout } = await execa(`${folder}/native/test/native_tests`, [`--gtest_filter=${filter}`]);
   expect(stdout).toContain("OK ] EachDevice/Models.TrainingIsRepeatableAtAnyNumberOfThreads");
 }
 
@@ -30,11 +29,16 @@ test("the addon survives fuzzing under AddressSanitizer and UBSan", async () => 
   expect(JSON.parse(stdout).succeeded.score).toBeGreaterThan(0);
 });
 
-test("the engine passes under ThreadSanitizer", () =>
-  passNativeTests("build-tsan", { CMAKE_CXX_COMPILER: "g++", ESPALIER_SANITIZERS: "thread" }));
+// Every instruction set shares out its work by the same code, and the other tests have one thread.
+test("the threaded tests pass under ThreadSanitizer", () =>
+  passNativeTests(
+    "build-tsan",
+    { CMAKE_CXX_COMPILER: "g++", ESPALIER_SANITIZERS: "thread" },
+    `ThreadPool.*:EachDevice/*/${loadAddon().describeCpu().path}_*`,
+  ));
 
-test("clang builds every module but CUDA's with no warning, and its engine passes", () =>
-  passNativeTests("build-clang", { CMAKE_CXX_COMPILER: "clang++", ESPALIER_MPI: "ON" }, [
-    "espalier",
-    "espalier-mpi",
-  ]));
+test("clang builds every module but CUDA's with no warning, and its engine passes", async () => {
+  const variables = { CMAKE_CXX_COMPILER: "clang++", ESPALIER_MPI: "ON" };
+  await buildTargets("build-clang", variables, ["espalier", "espalier-mpi"]);
+  await passNativeTests("build-clang", variables);
+});
