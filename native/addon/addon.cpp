@@ -119,9 +119,15 @@ class NativeModel final : public Napi::ObjectWrap<NativeModel> {
       device = std::move(profiled);
     }
     const Graph graph = toGraph(args[0]);
-    Model& model = shared_->model.emplace(std::move(device), graph, toDtype(args[1]),
-                                          toBoolean(args[2], "trainable"), toPlacement(args[5]));
-    if (shared_->profiler) shared_->profiler->setHead(model.parameter(graph.head).packed());
+    try {
+      shared_->model.emplace(std::move(device), graph, toDtype(args[1]), toBoolean(args[2], "trainable"),
+                             toPlacement(args[5]));
+    } catch (const std::invalid_argument& refusal) {
+      auto error = Napi::Error::New(args.Env(), refusal.what());
+      error.Value().Set("code", "EINVAL");
+      throw error;
+    }
+    if (shared_->profiler) shared_->profiler->setHead(shared_->model->parameter(graph.head).packed());
   }
 
  private:

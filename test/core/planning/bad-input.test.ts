@@ -55,7 +55,16 @@ test.each<[string, (folder: string) => void, RegExp]>([
     (folder) => editConfig(folder, { model_type: "mamba" }),
     /mamba.*llama/s,
   ],
-  ["is too large for memory", (folder) => editConfig(folder, { intermediate_size: 2 ** 30 }), /memory/],
+  [
+    "is too large for memory",
+    (folder) => editConfig(folder, { intermediate_size: 2 ** 28 }),
+    /needs.*memory/s,
+  ],
+  [
+    "is too large for the engine",
+    (folder) => editConfig(folder, { intermediate_size: 2 ** 30 }),
+    /cannot run .*saved.*any memory/,
+  ],
 ])("a model that %s is refused, and leaves no run folder", async (_, damage, message) => {
   const { path, config } = smallRun();
   const trainer = new Trainer({ modelPath: "tiny" });

@@ -1,6 +1,7 @@
 import { existsSync, mkdirSync, readFileSync, symlinkSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { execaNode } from "execa";
+import ts from "typescript";
 import { describe, expect, it } from "vitest";
 import { userFolder } from "../../support/user-folder.js";
 
@@ -19,7 +20,7 @@ async function runProgram(source: string) {
 describe("a program that uses the SDK", () => {
   it("runs the first example of the docs as it is written", async () => {
     const [, example] = readFileSync(new URL("docs/sdk.md", root), "utf8").match(/```ts\n(.*?)```/s) ?? [];
-    const { path, result } = await runProgram(example);
+    const { path, result } = await runProgram(ts.transpile(example, { target: ts.ScriptTarget.ESNext }));
     expect(result.logprobGap).toBe(0);
     expect(result.gradNorm).toBeGreaterThan(0);
     expect(existsSync(path("out/model.safetensors"))).toBe(true);

@@ -130,6 +130,7 @@ export const NO_ADAPTER = 0;
  * A model in the engine. It takes one call at a time, and runs it off the JavaScript thread.
  * A call that runs out of the device's memory fails with the code `ENOMEM`, and one that fails only because
  * another rank's did with `EPEER`. `midExchange` marks an error that may have left other ranks waiting.
+ * The constructor refuses a graph that the engine cannot run with `EINVAL`.
  */
 export interface NativeModel {
   /** A new model has taken almost no memory yet. */

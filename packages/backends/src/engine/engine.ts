@@ -22,6 +22,7 @@ import type { MemoryPool, WeightBytes } from "../memory/pool.js";
 import { Router } from "../sampling/router.js";
 import { gradientsOf, joinScores, outputCountOf, type Part } from "../tree/share-out.js";
 import { checkGradients, type Scorer } from "../tree/tree-runner.js";
+import { graphRefusal } from "./graph-refusal.js";
 import type { ImageBounds } from "./image-layout.js";
 import { Lock } from "./lock.js";
 import type { PlacedModel } from "./placed-model.js";
@@ -64,9 +65,10 @@ export class Engine {
     if (options.trainable && (options.quantize || options.adapters?.length)) {
       throw new Error("Only a model that is not trainable itself can be quantized or take adapters.");
     }
-    const native = await device.createModel();
+    let native: PlacedModel | undefined;
     let engine: Engine | undefined;
     try {
+      native = await device.createModel();
       const availableBytes = device.memory.availableBytes();
       const budget = new MemoryBudget({ source, sizes: native.sizes, device, availableBytes }, options);
       if (!budget.fits) throw loadRefusal(budget, device.memory.models > 0);
@@ -77,8 +79,8 @@ export class Engine {
       return engine;
     } catch (error) {
       if (engine) await engine.close();
-      else await native.close();
-      throw error;
+      else await native?.close();
+      throw graphRefusal(source, error);
     }
   }
 

@@ -1,14 +1,8 @@
-import {
-  InputError,
-  type LoadOptions,
-  type MemoryEstimate,
-  type ModelSource,
-  messageOf,
-} from "../../../core/src/index.js";
+import type { LoadOptions, MemoryEstimate, ModelSource } from "../../../core/src/index.js";
 import type { Addon, NativeModel, NativeSizes } from "../engine/addon.js";
+import { graphRefusal } from "../engine/graph-refusal.js";
 import { firstThat } from "../first-that.js";
 import { hasRanks, type Layout, layOut } from "../split/layout.js";
-import { isOutOfMemory } from "./advice.js";
 import { MemoryBudget } from "./budget.js";
 import type { DeviceNeeds } from "./footprint.js";
 
@@ -47,7 +41,7 @@ export function estimateMemory(
 }
 
 function sizesOf(
-  { files }: ModelSource,
+  source: ModelSource,
   { graphs: [graph], ranks }: Layout,
   { dtype, trainable }: LoadOptions,
   addon: Addon,
@@ -57,8 +51,7 @@ function sizesOf(
     native = new addon.Model(graph, dtype, trainable, 1, false, { ...ranks, rank: 0 });
     return native.sizes();
   } catch (error) {
-    if (isOutOfMemory(error)) throw error;
-    throw new InputError(`The engine cannot run ${files.name}: ${messageOf(error)}`);
+    throw graphRefusal(source, error);
   } finally {
     native?.close();
   }
