@@ -16,7 +16,7 @@ const OLDEST_CUDA = 12;
 const BYTES_PER_JOB = 1.5 * 2 ** 30;
 
 /** How to compile the CUDA device. */
-export interface CudaBuild {
+interface CudaBuild {
   readonly nvcc: string;
   readonly version: string;
   /** As `CMAKE_CUDA_ARCHITECTURES` takes them. */

@@ -4,7 +4,7 @@ import type { CompletionRecord } from "../../packages/core/src/proxy/record.js";
 import type { SessionOptions } from "../../packages/core/src/proxy/session.js";
 
 /** A proxy session with no server or model behind it. An agent calls `say` in place of a client. */
-export class MemorySession {
+class MemorySession {
   readonly baseURL = "memory:";
   readonly model = "model";
   ranOutOfContext = false;

@@ -1,5 +1,5 @@
 /** A fraction in lowest terms, whose denominator is positive. */
-export interface Fraction {
+interface Fraction {
   readonly top: bigint;
   readonly bottom: bigint;
 }

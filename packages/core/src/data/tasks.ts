@@ -8,7 +8,7 @@ import { parseMessages, rowToTask } from "./row.js";
 import { settleImages } from "./row-images.js";
 import { readSource, type SourceOptions, type SourceRow } from "./source.js";
 
-export { describeTask, originOf } from "./origin.js";
+export { describeTask } from "./origin.js";
 
 type LoadFunction = (row: Record<string, unknown>, index: number) => ReturnType<DatasetLoader["load"]>;
 

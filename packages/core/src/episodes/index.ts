@@ -1,7 +1,6 @@
 export { withPluginLine } from "./blame.js";
 export { episodeSlots } from "./places.js";
-export { NO_REWARD, type PluginChoice, unplayedEnvironment } from "./plan.js";
-export type { EpisodeRuntime } from "./play.js";
+export { NO_REWARD, unplayedEnvironment } from "./plan.js";
 export { Preflight } from "./preflight.js";
 export {
   DEFAULT_ROLE,

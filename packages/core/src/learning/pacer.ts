@@ -5,7 +5,7 @@ const QUIET_MS = 250;
 const POLL_MS = 20;
 
 /** The time, so that a test can supply its own. */
-export interface Clock {
+interface Clock {
   now(): number;
   sleep(ms: number, signal: AbortSignal): Promise<unknown>;
 }

@@ -1,7 +1,6 @@
 export {
   type NewResponse,
   type TrafficEpisode,
-  type TrafficFeedback,
   type TrafficQuery,
   type TrafficResponse,
   tokenizerDigest,

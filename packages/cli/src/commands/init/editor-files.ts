@@ -5,7 +5,7 @@ import { libraryRoot, PACKAGE_ROOT } from "../../installation.js";
 import { configJsonSchema } from "../../project/config/json-schema.js";
 
 /** The folder in a project for what depends on the machine and on Espalier's version. */
-export const EDITOR_FOLDER = ".espalier";
+const EDITOR_FOLDER = ".espalier";
 
 /** A project's own `tsconfig.json`, which holds no path of the machine and so can be committed. */
 export const PROJECT_TSCONFIG = `{

@@ -1,3 +1,3 @@
-export type { GateResult, Version } from "./catalog.js";
+export type { Version } from "./catalog.js";
 export { VersionStore } from "./store.js";
 export { type Candidate, Versions } from "./versions.js";

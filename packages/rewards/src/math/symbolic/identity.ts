@@ -22,7 +22,7 @@ function point(index: number): Scope {
 }
 
 /** The result of `work`, or undefined if it meets something that has no value. */
-export function attempt<Result>(work: () => Result): Result | undefined {
+function attempt<Result>(work: () => Result): Result | undefined {
   try {
     return work();
   } catch (error) {
