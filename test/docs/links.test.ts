@@ -38,6 +38,14 @@ test("the README links to every page of the docs, and the examples' index to eve
   expect(foldersIn("examples").filter((folder) => !index.includes(`](${folder.split("/")[1]})`))).toEqual([]);
 });
 
+test("the command line's page lists every command", () => {
+  const [, table] = readPage("docs/cli.md").split("\n\n");
+  const unlisted = Object.keys(commands).filter(
+    (name) => !new RegExp(`\`(espalier )?${name}\\b`).test(table),
+  );
+  expect(unlisted).toEqual([]);
+});
+
 test("a command in the docs has only flags that exist, or that its page's own plugin adds", async () => {
   const ofPlugins = ["--rank-clip-eps"];
   const lines = PAGES.flatMap((page) =>
