@@ -66,6 +66,9 @@ def write_parquet():
         version = "2.0" if codec == "zstd" else "1.0"
         table = pa.Table.from_pylist(rows)
         pq.write_table(table, OUT / f"{codec}.parquet", compression=codec, row_group_size=2, data_page_version=version)
+    # A column of nulls has an empty dictionary page.
+    with_nulls = table.append_column("none", pa.nulls(len(rows), pa.string()))
+    pq.write_table(with_nulls, OUT / "lz4.parquet", compression="lz4", write_statistics=False, store_schema=False)
     types = {
         "small": pa.array([-7], pa.int64()),
         "large": pa.array([2**63 - 1], pa.int64()),

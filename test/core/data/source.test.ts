@@ -105,7 +105,7 @@ describe("a folder", () => {
 });
 
 describe("Parquet", () => {
-  it.each(["snappy", "zstd", "gzip"])(
+  it.each(["snappy", "zstd", "gzip", "lz4"])(
     "in %s gives nested rows across row groups, without nulls",
     async (codec) => {
       const call = { type: "function", function: { name: "add", arguments: '{"a": 1}' } };

@@ -65,6 +65,8 @@ function countWithin(count: number | undefined, most: number): number {
 /** In the second version of a page, the levels are never compressed. */
 function decompressed(stored: Uint8Array, header: Header, { codec }: Decoder): Uint8Array {
   const { data_page_header_v2: second, uncompressed_page_size: bytes } = header;
+  // As the dictionary of a column of nulls is. The LZ4 decoder refuses a block that holds nothing.
+  if (bytes === 0) return new Uint8Array(0);
   if (!second) return decompressPage(stored, bytes, codec, decompressors);
   const levels = countWithin(
     second.repetition_levels_byte_length + second.definition_levels_byte_length,
