@@ -12,7 +12,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname, join, relative } from "node:path";
-import { exportRun, type ModelSource, SafetensorsFile } from "espalier-rl";
+import { exportRun, type ModelSource, SafetensorsFile, train } from "espalier-rl";
 import { describe, expect, test } from "vitest";
 import { COMPANION_FILES } from "../../../packages/core/src/model/layout.js";
 import { openRoleAdapter } from "../../../packages/core/src/model/open.js";
@@ -27,6 +27,7 @@ import {
   scratchFolder,
 } from "../../support/model-fixtures.js";
 import { recordText } from "../../support/stored-run.js";
+import { tinyTrainer } from "../../support/tiny-trainer.js";
 import { userFolder } from "../../support/user-folder.js";
 
 const NOT_FOLLOWED = "is a link to a file that is not the model's own";
@@ -109,6 +110,26 @@ describe("a link", () => {
       moveAway(repository("blobs/merges"), cache(target));
       await expectRefusal(open(folder), NOT_FOLLOWED);
     }
+  });
+
+  test("out of a checkpoint is not restored from, by a Trainer or a resumed run", async () => {
+    const path = userFolder({ "run/run.json": recordText({ state: "stopped", step: 1 }) });
+    const checkpoint = path("run/checkpoints/step-000001");
+    const trainer = await tinyTrainer({ loraRank: 1, loraRoles: ["judge"] });
+    await trainer.saveCheckpoint(checkpoint);
+    for (const name of ["optimizer.safetensors", "checkpoint.json", "judge/optimizer.safetensors", "judge"]) {
+      const file = join(checkpoint, name);
+      moveAway(file, path("outside"));
+      await expectRefusal(trainer.restoreCheckpoint(checkpoint), `${name} ${NOT_FOLLOWED}`);
+      rmSync(file);
+      renameSync(path("outside"), file);
+    }
+    symlinkSync(checkpoint, path("latest"));
+    await trainer.restoreCheckpoint(path("latest"));
+
+    moveAway(join(checkpoint, "run_state.json"), path("outside"));
+    const config = { modelPath: "tiny", datasetPath: path("rows"), savePath: path("run"), resume: true };
+    await expectRefusal(train(config), `run_state.json ${NOT_FOLLOWED}`);
   });
 
   test("out of a run's model is not exported", async () => {

@@ -1,4 +1,4 @@
-import { realpath, stat } from "node:fs/promises";
+import { readdir, realpath, stat } from "node:fs/promises";
 import { basename, dirname, join, sep } from "node:path";
 import { errorCode } from "../atomic-file.js";
 import { InputError, messageOf } from "../errors.js";
@@ -27,6 +27,18 @@ export async function ownFile(folder: string, name: string): Promise<string | un
   }
   if (!stats.isFile()) throw new InputError(`${path} is not a plain file. Copy or download the model again.`);
   return path;
+}
+
+/**
+ * Holds all the files in a folder, or in its `subfolder`, to `ownFile`'s rule. It is for a checkpoint, of
+ * which only the backend knows what it reads.
+ */
+export async function requireOwnFiles(folder: string, subfolder = ""): Promise<void> {
+  // Whatever reads a folder that is missing says so in its own words.
+  const entries = await readdir(join(folder, subfolder), { withFileTypes: true }).catch(() => []);
+  for (const entry of entries) {
+    if (!entry.isFile() && !entry.isDirectory()) await ownFile(folder, join(subfolder, entry.name));
+  }
 }
 
 function showsIn(folder: string, path: string): boolean {

@@ -2,6 +2,7 @@ import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import { writeAtomically } from "../atomic-file.js";
+import { requireOwnFiles } from "../model/own-file.js";
 import { checkCheckpointFormat } from "../training/checkpoint-format.js";
 import { publishFolder, removeFolder } from "./durable.js";
 import { CHECKPOINTS_FOLDER, checkpointPathIn } from "./layout.js";
@@ -31,11 +32,13 @@ export class Checkpoints {
     private states: CheckpointState[],
   ) {}
 
-  /** Reads which checkpoints there are, and refuses to go on from a newer format. */
+  /** Reads which checkpoints there are, and refuses a newer format or a link out of one. */
   static async read(runPath: string): Promise<Checkpoints> {
     const states: CheckpointState[] = [];
     for (const step of await stepsIn(join(runPath, CHECKPOINTS_FOLDER))) {
-      states.push({ ...(await readState(checkpointPathIn(runPath, step))), step });
+      const path = checkpointPathIn(runPath, step);
+      await requireOwnFiles(path);
+      states.push({ ...(await readState(path)), step });
     }
     const newest = states.at(-1);
     if (newest) await checkCheckpointFormat(checkpointPathIn(runPath, newest.step));

@@ -3,6 +3,7 @@ import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import type { ModelHandle } from "../contracts/backend.js";
 import { InputError } from "../errors.js";
+import { requireOwnFiles } from "../model/own-file.js";
 import { checkCheckpointFormat, writeCheckpointFormat } from "./checkpoint-format.js";
 import { savedRoles } from "./folders.js";
 import type { ModelSet } from "./model-set.js";
@@ -64,6 +65,7 @@ export async function saveCheckpoint(models: ModelSet, directory: string): Promi
 /** Restores every trainable model. `onFirstChange` marks the point from which a failure leaves a mixture. */
 export async function restoreCheckpoint(models: ModelSet, directory: string, onFirstChange: () => void) {
   checkDirectory(directory);
+  for (const subfolder of ["", CRITIC_FOLDER, ...models.roles]) await requireOwnFiles(directory, subfolder);
   await checkCheckpointFormat(directory);
   const [saved, own] = [await savedRoles(directory), models.roles].map((roles) => roles.join(", ") || "none");
   if (existsSync(directory) && saved !== own) {
