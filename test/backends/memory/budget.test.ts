@@ -71,6 +71,15 @@ describe("the plan for SmolLM2-135M's shape", async () => {
     expect([true, false].map((trainable) => attentionBytesPerKey(graph, trainable))).toEqual([1600, 480]);
   });
 
+  test.each([
+    [2 ** 20, 2 ** 20],
+    [2 ** 30, 2 ** 21],
+  ])("gives a context of %i a cache of %i, however much memory there is", (contextLength, slots) => {
+    const { situation, options } = plan(4096);
+    const longer = { ...situation, source: { ...source, graph: { ...graph, contextLength } } };
+    expect(new MemoryBudget(longer, options).samplingSlots).toBe(slots);
+  });
+
   test("lowers the token budget only if checkpointing is not enough", () => {
     expect([8, 3, 2.65, 2.5].map((gibibytes) => plan(gibibytes).maxBatchTokens)).toEqual([
       1024, 1024, 1024, 512,

@@ -9,6 +9,8 @@ const LEAST_SHARE_OF_PASS = 1 / 16;
 const USABLE_SHARE = 0.9;
 /** Taking turns has a cost, so a cache gives up this much of its size if it can then stay during training. */
 const SHARE_WORTH_GIVING_UP = 1 / 3;
+/** The engine keeps a few dozen bytes for each slot, used or not, and a config may state any context. */
+const MOST_GRADUAL_SLOTS = 2 ** 21;
 
 /** `tokens`, and then each smaller token budget that is worth trying. */
 export function halvings(tokens: number): number[] {
@@ -151,7 +153,7 @@ export class MemoryBudget {
     const leftBytes = this.situation.availableBytes - this.neededBytes;
     const forMany = shortLength + Math.floor(leftBytes / 4 / samplingSlotBytes);
     const longest = shortLength + Math.floor((0.75 * leftBytes) / (samplingSlotBytes + scratchBytesPerKey));
-    const forOne = Math.min(contextLength, trains ? forMany : longest);
+    const forOne = Math.min(contextLength, MOST_GRADUAL_SLOTS, trains ? forMany : longest);
     return Math.max(forOne, Math.min(this.mostCachedTokens, forMany));
   }
 }
