@@ -1,4 +1,4 @@
-import { cpSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, readdirSync, writeFileSync } from "node:fs";
 import { relative } from "node:path";
 import { afterEach, expect, test, vi } from "vitest";
 import { type ProgressEvent, sftLoss, train } from "../../packages/index.js";
@@ -39,16 +39,6 @@ test("a finished run that is made longer says so, and keeps the weights that it 
   expect(readdirSync(path("run/checkpoints"))).toEqual(["step-000001", "step-000003"]);
   expect(weightsIn("checkpoints/step-000001")).toBe(earlier);
   expect(weightsIn("model")).not.toBe(earlier);
-
-  for (const [removed, maxSteps, warning] of [
-    ["checkpoints/step-000003", 2, /finished at step 3, .* goes on from step 1\. .* replace .*model: copy/],
-    ["checkpoints", 1, /finished at step 2, .* starts again\. .* replace .*model: copy/],
-  ] as const) {
-    rmSync(path(`run/${removed}`), { recursive: true });
-    const later = watch();
-    await train({ ...base, maxSteps }, later);
-    expect(later.warnings).toEqual([expect.stringMatching(warning)]);
-  }
 });
 
 test.each([

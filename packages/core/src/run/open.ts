@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import type { TrainConfig, TrainOptions } from "../options/commands.js";
 import type { Trainer } from "../training/trainer.js";
 import { RunFolder } from "./folder.js";
@@ -107,15 +106,7 @@ export async function keepEarlierEnd(
   onWarning: (text: string) => void,
 ): Promise<void> {
   const { previous, checkpointStep } = folder;
-  if (previous?.state !== "finished" || totalSteps <= checkpointStep) return;
-  if (checkpointStep < previous.step) {
-    if (!existsSync(folder.modelPath)) return;
-    const from = checkpointStep > 0 ? `goes on from step ${checkpointStep}` : "starts again";
-    return onWarning(
-      `The run had finished at step ${previous.step}, but that checkpoint is gone, so it ${from}. ` +
-        `Its new end will replace ${folder.modelPath}: copy that now to keep it.`,
-    );
-  }
+  if (previous?.state !== "finished" || checkpointStep === 0 || totalSteps <= checkpointStep) return;
   await folder.pinCheckpoint(checkpointStep);
   onWarning(
     `The run had finished at step ${checkpointStep}, and its new end will replace ${folder.modelPath}. ` +
