@@ -24,12 +24,12 @@ const options = z.object({
     .min(1)
     .describe("A shell command to run as the agent, on the host, once per episode")
     .meta({ flag: "agent-command", value: "CMD", selects: true }),
-  processes: z
-    .int()
-    .min(1)
-    .optional()
-    .describe("The most copies of --agent-command at once")
-    .meta({ flag: "agent-processes", mayChange: true, unset: "one per 2 GiB of memory, up to 8 per core" }),
+  processes: z.int().min(1).optional().describe("The most copies of --agent-command at once").meta({
+    flag: "agent-processes",
+    value: "N",
+    mayChange: true,
+    unset: "one per 2 GiB of memory, up to 8 per core",
+  }),
 });
 
 declare module "../../../core/src/index.js" {
