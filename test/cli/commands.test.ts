@@ -25,6 +25,7 @@ test.each([
   ["trian", /unknown command 'trian'\n.*Did you mean train/],
   ["train --batchsize 2", /unknown option '--batchsize'\n.*Did you mean --batch-size/],
   ["train --ckpt --json", /Give --ckpt a value/],
+  ["serve model", /^error: serve takes only flags. Give the model with --model-path/],
   ["train --ckpt tiny", /^error: --dataset-path is required/],
   [`${SMALL_TRAIN} --lr fast`, /^error: --lr must be a number, 0 or more, not "fast"\.$/],
   [`${SMALL_TRAIN} --option apiKey=s3cret`, /^error: --option takes NAME.KEY=VALUE, not "apiKey=\.\.\."\.$/],

@@ -38,6 +38,8 @@ export interface CommandDefinition {
   groups(): OptionGroups;
   /** Its one argument, such as `[dir]` or `<run>`, and the key of `config` that takes it. */
   readonly argument?: { readonly usage: string; readonly key: string; readonly help: string };
+  /** If it has no argument, what to tell someone who gives one. */
+  readonly noArgument?: string;
   /** True if a plugin in a file that a flag names can give it more flags; `always` if it finds files itself. */
   readonly takesPluginFlags?: boolean | "always";
   /** What to tell the user at the first Ctrl-C. */
@@ -79,8 +81,13 @@ export function attach(
 
   const { argument } = definition;
   if (argument) command.argument(argument.usage, argument.help, (text) => (config[argument.key] = text));
+  if (definition.noArgument) command.allowExcessArguments();
 
   command.action(async () => {
+    // The argument is not shown, since it may be a key that lost its flag.
+    if (definition.noArgument && command.args.length > 0) {
+      command.error(`error: ${command.name()} takes only flags. ${definition.noArgument}`);
+    }
     const { json = false, verbose = false } = command.opts<{ json?: boolean; verbose?: boolean }>();
     const { terminal, interruption } = shell;
     const view = new ProgressView(terminal);

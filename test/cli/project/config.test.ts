@@ -242,11 +242,23 @@ trainr: {}`;
   });
 
   test("a plugin file that one of the same name hides gets a warning", async () => {
-    const files = { "tools.ts": "export {};", "tools.js": "export {};", "tool.ts": "export {};" };
+    const tool = `import { tool } from "espalier-rl";
+      import { z } from "zod";
+      @tool("t", { description: "T", parameters: z.object({}) }) export class T { call() {} }`;
+    const files = { "tools.ts": tool, "tools.js": "export {};", "tool.ts": "export {};" };
     expect((await loadedProject(TINY, {}, files)).warnings).toEqual([
       "tools.js does not load, since tools.ts does. Remove one, or list it under plugin_files.",
     ]);
     expect((await loadedProject(`${TINY}plugin_files: tools.js`, {}, files)).warnings).toEqual([]);
+  });
+
+  test("a tools.ts of plain functions gets a warning, unless an agent may call them", async () => {
+    const files = { "tools.ts": "export function search() {}" };
+    expect((await loadedProject(TINY, {}, files)).warnings).toEqual([
+      expect.stringContaining("tools.ts gives the model no tool"),
+    ]);
+    const withAgent = { ...files, "agent.ts": "export default async function run() {}" };
+    expect((await loadedProject(TINY, {}, withAgent)).warnings).toEqual([]);
   });
 
   test("64 levels are read, and a flag allows more", async () => {

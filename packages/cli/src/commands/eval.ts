@@ -1,8 +1,18 @@
 import { evalOptionGroups, type HostHooks } from "../../../core/src/host.js";
-import { type EvalConfig, type EvalResult, evaluate } from "../../../core/src/index.js";
+import {
+  type EvalConfig,
+  type EvalResult,
+  evaluate,
+  InputError,
+  type PluginKind,
+} from "../../../core/src/index.js";
 import type { CommandContext, CommandDefinition } from "../command.js";
 import { formatColumns } from "../format.js";
 import { loadProjectEval } from "../project/eval-config.js";
+import { isProject } from "../project/folder.js";
+
+/** With one of these, even a project that learns from its rows may have episodes to score. */
+const PLAYERS: readonly PluginKind[] = ["reward", "agent", "environment", "datasetLoader"];
 
 /** `espalier eval` */
 export const definition: CommandDefinition = {
@@ -14,6 +24,9 @@ export const definition: CommandDefinition = {
   },
   takesPluginFlags: "always",
   async run({ dir, ...flags }: EvalConfig & { dir?: string }, context) {
+    if (dir === undefined && !flags.datasetPath && isProject(".")) {
+      throw new InputError("Give --dataset-path, or evaluate this folder's project with: espalier eval .");
+    }
     const result = await (dir === undefined
       ? evaluate(flags, context.hooks)
       : evaluateProject(dir, flags, context));
@@ -24,6 +37,14 @@ export const definition: CommandDefinition = {
 async function evaluateProject(dir: string, flags: Record<string, unknown>, { hooks, say }: CommandContext) {
   const setup = { enter: true, onWarning: hooks.onWarning };
   const { project, config, isTrainedOn } = await loadProjectEval(dir, flags, setup);
+  const hasOwn = (kind: PluginKind) => project.registry.list(kind).some(({ source }) => source === "file");
+  const isPlayable = ["datasetPath", "reward"].some((key) => key in flags) || PLAYERS.some(hasOwn);
+  if (project.learnsFromRows && !isPlayable) {
+    throw new InputError(
+      "This project learns from its rows, and eval scores episodes: give it --dataset-path and --reward.\n" +
+        "A run measures the loss on the held-out rows itself, and espalier status NAME shows it.",
+    );
+  }
   if (!("modelPath" in flags))
     say(`Evaluating ${config.modelPath}, as it is before training. Name a trained model with --ckpt.`);
   if (isTrainedOn) say("The project holds out no rows, so these are the ones that it trains on.");

@@ -6,6 +6,7 @@ import type { CommandDefinition } from "../command.js";
 /** `espalier serve` */
 export const definition: CommandDefinition = {
   groups: serveOptionGroups,
+  noArgument: "Give the model with --model-path.",
   takesPluginFlags: true,
   isService: true,
   stopNotice: "Draining: running responses may finish, and no new ones begin.",

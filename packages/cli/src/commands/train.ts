@@ -1,13 +1,20 @@
 import { trainOptionGroups } from "../../../core/src/host.js";
-import { type TrainConfig, type TrainResult, train } from "../../../core/src/index.js";
+import { InputError, type TrainConfig, type TrainResult, train } from "../../../core/src/index.js";
 import type { CommandDefinition } from "../command.js";
+import { isProject } from "../project/folder.js";
 
 /** `espalier train` */
 export const definition: CommandDefinition = {
   groups: trainOptionGroups,
+  noArgument: "Give the rows with --dataset-path, or train a project with: espalier run DIR",
   takesPluginFlags: true,
   stopNotice: "Stopping, and saving the last whole step.",
   async run(config: TrainConfig, { hooks, print }) {
+    if (!config.datasetPath && !config.fromTraffic && isProject(".")) {
+      throw new InputError(
+        "train takes flags alone, and needs --dataset-path. To train this project: espalier run",
+      );
+    }
     const result = await train(config, hooks);
     print(result, trainSummary(result));
   },

@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { basename, isAbsolute } from "node:path";
+import { basename, dirname, isAbsolute } from "node:path";
 import { pluginPathOptions } from "../../../core/src/host.js";
 import { type Problem, ProblemsError, Registry, type TrainConfig } from "../../../core/src/index.js";
 import { Draft } from "./config/draft.js";
@@ -14,8 +14,8 @@ import { readPluginSection } from "./config/plugin-section.js";
 import { readSettings } from "./config/settings.js";
 import { expandShorthands, type Reading } from "./config/shorthands.js";
 import { parseYaml, type Report, type Tree } from "./config/yaml-tree.js";
-import { findProject, loadEnvFile, readText } from "./folder.js";
-import { loadProjectPlugins, overlookedFiles, unportedFiles } from "./plugin-files.js";
+import { findProject, loadEnvFile, noProjectAdvice, readText } from "./folder.js";
+import { idleToolsFile, loadProjectPlugins, overlookedFiles, unportedFiles } from "./plugin-files.js";
 
 const MAX_DEPTH = 64;
 /** While one of these is at fault, there is no telling which rows are meant or what they should hold. */
@@ -26,6 +26,8 @@ export interface Project {
   readonly dir: string;
   readonly name: string;
   readonly description?: string;
+  /** True for a method such as SFT or DPO, which has no episodes of its own. */
+  readonly learnsFromRows: boolean;
   /** One for each model. Their paths are absolute. */
   readonly configs: readonly TrainConfig[];
   /** Its plugin files are loaded in this, which one command of core can take over. */
@@ -94,7 +96,7 @@ export async function readProject(
   const files = await loadProjectPlugins(registry, dir, named, method);
   const unported = await unportedFiles(dir, named, registry, method);
   if (method.playsEpisodes && files.problems.length === 0) {
-    for (const text of overlookedFiles(dir, files)) warn(text);
+    for (const text of [...overlookedFiles(dir, files), ...idleToolsFile(dir, registry)]) warn(text);
   }
 
   const keys = configKeys(registry);
@@ -121,6 +123,7 @@ export async function readProject(
     dir,
     name: String(options.runName),
     description: options.description as string | undefined,
+    learnsFromRows: method.learnsFromRows,
     configs: configsOf({ ...options, ...files.options }),
     registry,
     locate: (error: unknown) => locator.error(error),
@@ -130,7 +133,7 @@ export async function readProject(
 
 async function readConfig(file: string, maxDepth: number, report: Report): Promise<Tree | undefined> {
   if (existsSync(file)) return parseYaml(await readText(file), maxDepth, report);
-  report(undefined, "There is no such file. Give a project's folder, or make one with: espalier init");
+  report(undefined, `There is no such file. ${noProjectAdvice(dirname(file))}`);
   return undefined;
 }
 

@@ -75,6 +75,16 @@ export function overlookedFiles(dir: string, { options }: PluginFiles): string[]
   });
 }
 
+/** A warning if `tools.ts` declares no tool, and no agent of the user's could be calling its functions. */
+export function idleToolsFile(dir: string, registry: Registry): string[] {
+  const path = findPluginFile(dir, "tools");
+  const kinds = ["tool", "agent", "environment"] as const;
+  if (!path || kinds.some((kind) => registry.list(kind).some(({ source }) => source === "file"))) return [];
+  return [
+    `${basename(path)} gives the model no tool. Put @tool("name", { description, parameters }) on a class.`,
+  ];
+}
+
 /** How to port each Python file that the run would miss. */
 export async function unportedFiles(
   dir: string,

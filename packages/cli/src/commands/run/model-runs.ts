@@ -1,7 +1,15 @@
+import { basename } from "node:path";
 import { type HostHooks, readRun } from "../../../../core/src/host.js";
-import { listRuns, type TrainConfig, type TrainResult, train } from "../../../../core/src/index.js";
+import {
+  listRuns,
+  type RunSummary,
+  type TrainConfig,
+  type TrainResult,
+  train,
+} from "../../../../core/src/index.js";
 import { explain } from "../../errors.js";
 import type { Project } from "../../project/load.js";
+import { shellPath } from "../../shell-path.js";
 
 /** How the run of one of a project's models ended. */
 export type ModelRun = { readonly model: string } & (
@@ -19,7 +27,9 @@ export async function runModels(project: Project, hooks: HostHooks): Promise<Mod
   const runs: ModelRun[] = [];
   let isUnderWay = false;
   let since = "";
+  let namesake: RunSummary | undefined;
   const onProgress: HostHooks["onProgress"] = (event) => {
+    if (event.kind === "start" && namesake) hooks.onWarning?.(namesakeWarning(event.runPath, namesake));
     isUnderWay ||= event.kind === "start";
     hooks.onProgress?.(event);
   };
@@ -28,6 +38,7 @@ export async function runModels(project: Project, hooks: HostHooks): Promise<Mod
     const model = given.modelPath;
     const config = i > 0 && (await isUnbegun(given, since)) ? { ...given, resume: false } : given;
     try {
+      namesake = given.resume ? undefined : await newestOfName(config);
       const own: HostHooks = { ...hooks, onProgress, registry: i === 0 ? registry : undefined };
       const result = await train(config, own);
       runs.push({ model, ...result });
@@ -44,6 +55,19 @@ export async function runModels(project: Project, hooks: HostHooks): Promise<Mod
     }
   }
   return runs;
+}
+
+/** The newest run that has the name that this one asks for. */
+async function newestOfName({ savePath, runsDir, runName }: TrainConfig): Promise<RunSummary | undefined> {
+  if (savePath !== undefined || runsDir === undefined) return undefined;
+  return (await listRuns(runsDir)).find(({ record }) => record?.options.runName === runName);
+}
+
+/** A command that is given the name acts on the earlier run, while a bare --resume finds the new one. */
+function namesakeWarning(runPath: string, { name, path, state, checkpoints }: RunSummary): string {
+  const canResume = state !== "finished" && state !== "running" && checkpoints.length > 0;
+  const advice = canResume ? ` To go on with ${name}, give --resume --save-path ${shellPath(path)}` : "";
+  return `There is already a run ${name}, so this new one is ${basename(runPath)}.${advice}`;
 }
 
 /** True if the list that is being resumed, whose first run began at `since`, never reached this model. */
