@@ -111,6 +111,7 @@ describe("a user's file", () => {
     ["a name declared twice", "type A = 1;\n\nlet a;\nlet a;", /bad.ts:4: .*already been declared/],
     ["a throw", "interface A {\n  a: 1;\n}\n\nthrow new Error('boom');", /bad.ts:5: .*boom/],
     ["a missing import", 'import "./nowhere.js";', /bad.ts.*Cannot find module '.\/nowhere.js'/],
+    ["a bare decorator", rewardFile("r").replace('("r")', ""), /bad.ts:\d: @reward needs a name/],
     ["no plugin", "export const a = 1;", /bad.ts has no reward.*score function/],
   ])("is refused for %s", async (_, source, message) => {
     const at = userFolder({ "bad.ts": source, "broken.ts": "\nclass {" });

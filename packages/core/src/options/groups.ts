@@ -61,7 +61,9 @@ export const samplingOptions = {
     help: "Sample from the likeliest tokens that hold this much probability",
   }),
   topK: option(topK.optional(), { value: "N", help: "Sample from the N likeliest tokens; 0 or -1 for all" }),
-  greedy: option(toggle(), { help: "Always take the likeliest token; not for training" }),
+  greedy: option(toggle(), {
+    help: "Always take the likeliest token, whatever the temperature; not for training",
+  }),
   maxNewTokens: option(count().optional(), { value: "N", help: "The most tokens in one reply" }),
   maxPromptTokens: option(count().optional(), { value: "N", help: "The most tokens in one prompt" }),
   maxRunningPrompts: option(count().optional(), {

@@ -3,7 +3,7 @@ import { type InjectionToken, injectable } from "tsyringe";
 import { type ZodObject, z } from "zod";
 import { InputError } from "../errors.js";
 import { declare, type PluginClass, type PluginSettings } from "./declarations.js";
-import { callerOf, formatLocation } from "./location.js";
+import { callerOf, formatLocation, pluginLocationOf } from "./location.js";
 
 /** The token of a plugin's own parsed options. */
 export const PluginOptions: unique symbol = Symbol("PluginOptions");
@@ -44,7 +44,11 @@ export function defineKind<Instance extends object, Settings extends ZodObject =
   function decorator(name: string, ...more: (string | PluginSettings)[]) {
     const location = callerOf(decorator);
     const refuse = (problem: string) => new InputError(`${formatLocation(location)}: @${kind} ${problem}`);
-    if (typeof name !== "string" || name === "") throw refuse(`needs a name, as in @${kind}("my-${kind}").`);
+    if (typeof name !== "string" || name === "") {
+      // Without parentheses, the caller is the library that applies decorators.
+      const where = formatLocation(pluginLocationOf(new Error()) ?? location);
+      throw new InputError(`${where}: @${kind} needs a name, as in @${kind}("my-${kind}").`);
+    }
     const names = [name, ...more.filter((item) => typeof item === "string")];
     const settings = more.find((item) => typeof item === "object") ?? {};
 
