@@ -73,11 +73,13 @@ void report(const std::string& path, Dtype dtype, int threads) {
   for (float& number : numbers) number = std::normal_distribution<float>(0, 0.1f)(random);
 
   // Every layer has its own weights, so they come from memory as they do in a real pass.
+  Ranks oneRank(*device, {});
   std::vector<Parameter> weights;
   double operations = 0;
   for (int layer = 0; layer < kLayers; layer++) {
     for (const auto [outputs, inputs] : kShapes) {
-      weights.emplace_back(*device, WeightSpec{"weight", {outputs, inputs}}, dtype, true);
+      weights.emplace_back(*device, oneRank, WeightSpec{"weight", {outputs, inputs}}, dtype, true,
+                           WeightUse::layer);
       operations += 2.0 * kRows * outputs * inputs;
     }
   }

@@ -42,6 +42,12 @@ test("the thread pool has no race that ThreadSanitizer can see", async () => {
   expect((await execa(program)).stdout).toContain("OK ] ThreadPool.RunsEachTaskOnce");
 });
 
+// Nothing else builds it but a run of the benchmark.
+test("the matmul's benchmark compiles against the engine", async () => {
+  const flags = ["-std=c++20", "-fsyntax-only", "-Inative"];
+  expect(await execa("c++", [...flags, "bench/matmul/main.cpp"])).toMatchObject({ stderr: "" });
+});
+
 // qemu takes several hundred times as long over AVX, so these are the cheapest tests that between them run a
 // transformer forward and backward, the head and both optimizers. The rest run on the same kernels above.
 const ONCE_THROUGH = [
