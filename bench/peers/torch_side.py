@@ -3,6 +3,7 @@
 Usage: torch_side.py JOB AVAILABLE_BYTES, where JOB is the `Job` of workloads.ts, as JSON.
 """
 
+import copy
 import gc
 import json
 import sys
@@ -59,8 +60,9 @@ def choose_settings(job, tokenizer, available_bytes):
     def seconds_with(precision, micro_batch):
         label = f"{precision}, micro-batch {micro_batch}"
         if label not in probe:
+            # A Trainer turns `use_cache` off in its model's config, and the next model would inherit that.
             model = transformers.AutoModelForCausalLM.from_config(
-                config, dtype=DTYPES[precision], attn_implementation="sdpa"
+                copy.deepcopy(config), dtype=DTYPES[precision], attn_implementation="sdpa"
             )
             settings = {"precision": precision, "microBatch": micro_batch}
             steps = [warm_up, sizes, sizes]

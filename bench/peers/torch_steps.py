@@ -49,6 +49,8 @@ class StepClock(TrainerCallback):
 
 def grpo_steps(model, tokenizer, steps, settings, optimizer):
     """`steps` has each step's sizes. They may differ only in their lengths."""
+    if model.generation_config.use_cache is False:
+        raise RuntimeError("TRL would generate without its KV cache.")
     samples = steps[0]["samples"]
     replies = steps[0]["prompts"] * samples
     prompts = [ids for sizes in steps for ids in random_prompts(sizes, model.config.vocab_size)]
