@@ -1,6 +1,7 @@
 #include "cpu/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -58,6 +59,15 @@ void releaseZeroed(std::byte* memory, int64_t bytes) noexcept {
   } else {
     std::free(memory);
   }
+}
+
+void prepareToWrite([[maybe_unused]] void* memory, [[maybe_unused]] int64_t bytes) noexcept {
+#if defined(MADV_POPULATE_WRITE)
+  static const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t skipped = -reinterpret_cast<uintptr_t>(memory) % page;
+  if (bytes - skipped < kMappedBytes) return;
+  madvise(static_cast<std::byte*>(memory) + skipped, bytes - skipped, MADV_POPULATE_WRITE);
+#endif
 }
 
 Scratch::~Scratch() {

@@ -8,6 +8,10 @@ namespace espalier::cpu {
 std::byte* allocateZeroed(int64_t bytes, Usage usage);
 void releaseZeroed(std::byte* memory, int64_t bytes) noexcept;
 
+/// Backs sparse memory that is about to be added to, where the system can, and changes no byte. Otherwise
+/// each new page faults twice: when it is read, and again when it is written.
+void prepareToWrite(void* memory, int64_t bytes) noexcept;
+
 /// Working memory for a kernel. It only grows, so a steady workload allocates nothing.
 class Scratch {
  public:

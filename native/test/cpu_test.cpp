@@ -4,6 +4,7 @@
 #include "cpu/attention_plan.h"
 #include "cpu/cores.h"
 #include "cpu/cpu_device.h"
+#include "cpu/memory.h"
 #include "test/devices.h"
 
 namespace espalier::test {
@@ -17,6 +18,18 @@ std::shared_ptr<Device> deviceNamed(const std::string& name, int threads) {
 }
 
 namespace {
+
+TEST(Memory, PreparingToWriteChangesNoByte) {
+  constexpr int64_t kBytes = 1 << 20;
+  std::byte* memory = cpu::allocateZeroed(kBytes, Usage::sparse);
+  std::vector<std::byte> expected(kBytes);
+  for (int64_t at = 0; at < kBytes; at += 50'000) memory[at] = expected[at] = std::byte{7};
+  for (int64_t first : {kBytes, kBytes - 1, int64_t{100}, int64_t{0}}) {
+    cpu::prepareToWrite(memory + first, kBytes - first);
+    EXPECT_TRUE(std::equal(expected.begin(), expected.end(), memory)) << first;
+  }
+  cpu::releaseZeroed(memory, kBytes);
+}
 
 TEST(TilePlans, WorkFollowsTheWindowAndNotTheLength) {
   // A prompt and four branches, of 2,000 tokens each.

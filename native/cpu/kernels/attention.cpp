@@ -176,6 +176,11 @@ void attend(const kernel::Attention& k, const TilePlan& plan, Workers& workers) 
 
 template <class Stored>
 void attendBackward(const kernel::AttentionBackward& k, const TilePlan& plan, Workers& workers) {
+  for (int64_t head = 0; head < k.store.heads; head++) {
+    prepareToWrite(k.store.gradients.raw + kvOffset(k.store, head, 0, KvPart::key),
+                   kvOffset(k.store, 0, plan.endSlot, KvPart::key) * sizeof(float));
+  }
+
   // A head's tiles add to the cache and the sinks in order, so that its sums do not depend on timing.
   std::vector<std::atomic<int64_t>> nextTile(k.store.heads);
   forEachTile<BackwardTask<Stored>>(k, plan, workers, [&](const auto& task, int64_t tile, int64_t head) {
