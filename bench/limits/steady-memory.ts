@@ -6,8 +6,8 @@ import { train } from "espalier-rl";
 import { median } from "../report.js";
 import type { Check } from "./check.js";
 
-const STEPS = 500;
-const WINDOW = 100;
+const STEPS = 2500;
+const WINDOW = 500;
 const BATCH_SIZE = 2;
 
 /** Resident memory stays flat over a long run in which no prompt comes twice. */

@@ -1,3 +1,5 @@
+import { setTimeout } from "node:timers/promises";
+import { queryObjects } from "node:v8";
 import { type AgentContext, agent, ChatAgent, type Task, tool } from "espalier-rl";
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
@@ -115,6 +117,19 @@ describe("the chat agent", () => {
     const script = { task: { toolDefinitions: [PLAY], tools: [] } };
     const { episode } = await chat({ maxTurns: 3, toolChoice: "required" }, script);
     expect(episode.messages).toMatchObject([{}, { tool_calls: [{ function: { name: "play" } }] }]);
+  });
+
+  it("leaves no request's signal in memory", async () => {
+    const aliveAfter = async (maxTurns: number) => {
+      const { requests } = await chat({ maxTurns }, { replies: Array(maxTurns).fill(SUM) });
+      expect(requests).toHaveLength(maxTurns);
+      // The first collection only schedules the finalizers of `fetch`.
+      queryObjects(AbortController, { format: "count" });
+      await setTimeout(50);
+      return queryObjects(AbortController, { format: "count" });
+    };
+    const before = await aliveAfter(1);
+    expect((await aliveAfter(12)) - before).toBeLessThan(6);
   });
 
   it("can be extended", async () => {

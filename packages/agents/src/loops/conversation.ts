@@ -3,7 +3,7 @@ import type {
   ChatCompletion,
   ChatCompletionCreateParamsNonStreaming,
 } from "openai/resources/chat/completions";
-import type { AgentContext, Message } from "../../../core/src/index.js";
+import { type AgentContext, type Message, withAnySignal } from "../../../core/src/index.js";
 
 /** What a request may set besides its messages. */
 export type TurnParameters = Partial<Omit<ChatCompletionCreateParamsNonStreaming, "messages">>;
@@ -31,11 +31,11 @@ export class Conversation {
     const { OpenAI, APIError } = await import("openai");
     // The episode's time-out is the only one that knows how long the engine was busy with others.
     this.client ??= new OpenAI({ baseURL, apiKey, timeout: 2 ** 31 - 1 });
+    const { completions } = this.client.chat;
     try {
-      const response = await this.client.chat.completions.create(
-        { model, ...parameters, messages: this.messages },
-        // The client leaves a listener on its signal, and a long episode's would be reported as a leak.
-        { signal: AbortSignal.any([signal]) },
+      // The client leaves a listener on its signal. Node.js would keep one of `AbortSignal.any` for ever.
+      const response = await withAnySignal([signal], (own) =>
+        completions.create({ model, ...parameters, messages: this.messages }, { signal: own }),
       );
       // Whole, with its `reasoning_content`: the template decides whether the model sees that again.
       const { message } = response.choices[0];
