@@ -17,15 +17,18 @@ const USAGE = `Usage: npm run bench:curves -- [flags]
   --only A,B    Some of: ${NAMES.join(", ")}
   --seeds A,B   The seeds (default: 0,1,2)
   --threads N   Threads on both sides (default: the cores available)
+  --float32     Compute in float32 on both sides, and not in BF16. Give it an --output of its own
   --output DIR  For the runs, and each task's CSV file and picture (default: runs/curves).
                 Runs that are already there are not repeated`;
 
 const text = { type: "string" } as const;
-const OPTIONS = { only: text, seeds: text, threads: text, output: text, help: { type: "boolean" } } as const;
+const toggle = { type: "boolean" } as const;
+const OPTIONS = { only: text, seeds: text, threads: text, float32: toggle, output: text, help: toggle };
 
 interface Settings {
   readonly seeds: number[];
   readonly threads: number;
+  readonly float32: boolean;
   readonly output: string;
 }
 
@@ -40,19 +43,26 @@ await runScript(async () => {
   const settings = {
     seeds: (given.seeds ?? "0,1,2").split(",").map(Number),
     threads: Number(given.threads ?? availableParallelism()),
+    float32: given.float32 ?? false,
     output: given.output ?? join("runs", "curves"),
   };
   if (given.help) console.log(USAGE);
   else for (const each of EXPERIMENTS.filter(({ name }) => only.includes(name))) await record(each, settings);
 });
 
-async function record(experiment: Experiment, { seeds, threads, output }: Settings): Promise<void> {
+async function record(experiment: Experiment, { seeds, threads, float32, output }: Settings): Promise<void> {
   const { name, withTrl } = experiment;
   const args = ["--ckpt", MODEL, ...(await argumentsOf(experiment, output))];
   const runs: Run[] = [];
   for (const seed of seeds) {
     const ourRun = join(output, `${name}-${seed}`);
-    const device = ["--backend", "cpu", "--threads", String(threads)];
+    const device = [
+      "--backend",
+      "cpu",
+      "--threads",
+      String(threads),
+      ...(float32 ? ["--dtype", "float32"] : []),
+    ];
     runs.push({
       trainer: "Espalier",
       seed,
@@ -60,7 +70,7 @@ async function record(experiment: Experiment, { seeds, threads, output }: Settin
     });
     if (!withTrl) continue;
     const python = await installPython(peersCache());
-    const setup = { python, threads, seed, ourRun, rowsPath: join(output, `${name}.jsonl`) };
+    const setup = { python, threads, float32, seed, ourRun, rowsPath: join(output, `${name}.jsonl`) };
     runs.push({ trainer: "TRL", seed, ...(await trainTrl(experiment, setup)) });
   }
   const table = join(output, `${name}.csv`);

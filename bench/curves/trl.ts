@@ -13,6 +13,7 @@ const SCRIPT = fileURLToPath(new URL("trl_side.py", import.meta.url));
 export interface TrlSetup {
   readonly python: string;
   readonly threads: number;
+  readonly float32: boolean;
   readonly seed: number;
   /** Espalier's finished run of the same experiment and seed. */
   readonly ourRun: string;
@@ -22,7 +23,7 @@ export interface TrlSetup {
 
 /** Trains TRL's GRPO with the experiment's settings, on the prompts that our run met, in the same order. */
 export async function trainTrl({ flags }: Experiment, setup: TrlSetup): Promise<Curve> {
-  const { python, threads, seed, ourRun, rowsPath } = setup;
+  const { python, threads, float32, seed, ourRun, rowsPath } = setup;
   const resultPath = `${ourRun}-trl.json`;
   if (existsSync(resultPath)) return JSON.parse(await readFile(resultPath, "utf8"));
 
@@ -32,6 +33,7 @@ export async function trainTrl({ flags }: Experiment, setup: TrlSetup): Promise<
   const job = {
     model: MODEL,
     threads,
+    float32,
     seed,
     flags,
     rows: episodes.filter(({ sample }) => sample === 0).map(({ taskId }) => rows[Number(taskId)]),

@@ -53,7 +53,7 @@ def train(job, output):
         seed=job["seed"],
         use_cpu=True,
         # As in Espalier: float32 master weights, and BF16 products where the CPU has them.
-        bf16=torch.cpu._is_avx512_bf16_supported(),
+        bf16=not job["float32"] and torch.cpu._is_avx512_bf16_supported(),
         gradient_checkpointing=False,
         beta=0.0,
         loss_type="grpo",
