@@ -60,7 +60,7 @@ TilePlan::TilePlan(const TreeLayout& tree, int32_t window)
   }
   leavePath(0, static_cast<int32_t>(rowSlots.size()));
 
-  if (!keySlots.empty()) endSlot = std::ranges::max(keySlots) + 1;
+  if (tree.withBackward && !keySlots.empty()) endSlot = std::ranges::max(keySlots) + 1;
   for (auto* list : {&keySlots, &firstRows, &endRows}) list->resize(list->size() + kPadding);
   for (const Tile& tile : tiles) {
     mostKeys = std::max(mostKeys, tile.keys);

@@ -36,7 +36,7 @@ class TilePlan final : public AttentionPlan {
   std::vector<int32_t> firstRows;
   std::vector<int32_t> endRows;
   int64_t mostKeys = 0;
-  /// Every key's slot is below this.
+  /// Every key's slot is below this. It is found only for a tree with a backward pass.
   int64_t endSlot = 0;
   /// The sum over tiles of rows times keys.
   int64_t area = 0;
