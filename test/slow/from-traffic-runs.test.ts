@@ -1,5 +1,5 @@
 import { readFileSync, rmSync, truncateSync } from "node:fs";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { checkProject } from "../../packages/cli/src/project/check.js";
 import { checkTraining } from "../../packages/core/src/commands/check.js";
 import { dryRun } from "../../packages/core/src/commands/dry-run.js";
@@ -160,6 +160,14 @@ test("several models' traffic must be chosen from, and another tokenizer's is re
   expect(recent).toMatchObject({ problems: [], rows: 2, totalSteps: 1 });
   expect(hooks.warnings.join()).toMatch(/2 of other models.*2 too many versions behind/);
   await expect(train({ ...config, trafficModel: "other" }, watch())).rejects.toThrow("another tokenizer");
+});
+
+test("of responses in one millisecond, the latest weights are the newest", async () => {
+  vi.useFakeTimers({ toFake: ["Date"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const { config } = await recorded((episode, i) => withResponse(episode, { weightVersion: i }));
+  const recent = await checkTraining({ ...config, maxVersionLag: 3 }, watch());
+  expect(recent).toMatchObject({ problems: [], rows: 2 });
 });
 
 test("options that cannot work with traffic, and stores with nothing to learn, are refused", async () => {

@@ -53,7 +53,8 @@ export async function takeSnapshot(checking: Checking, choice: TrafficChoice): P
     for (const { model } of whole.responses) served.add(model);
     const episode = ofModels(whole, trafficModel);
     const end = episode && endOf(episode);
-    if (end && end.time >= newest.time) newest = end;
+    // Feedback changes the order of episodes, so that cannot settle a tie in time.
+    if (end && (end.time - newest.time || end.weightVersion - newest.weightVersion) > 0) newest = end;
     if (!episode || !end) leaveOut("of other models");
     else if (!takesUnrated && !hasFeedback(episode)) leaveOut("without feedback");
     else {
